@@ -1,0 +1,3 @@
+std = "lua51"
+read_globals = { "redis", "struct", "KEYS", "ARGV" }
+exclude_files = { "target" }

@@ -1,0 +1,48 @@
+-- Concurrency: one slot a call, held until it is released or its lease (`window`) ends.
+--
+-- A slot is the end of its lease and a random id.
+local keyspace = require('lib.keyspace')
+local timeline = require('lib.timeline')
+
+local encode, decode = struct.pack, struct.unpack
+local SLOT = '>I7I5'
+
+local concurrency = {}
+
+function concurrency.load(c, now)
+  local head, newest = timeline.ends(c.key)
+  c.at, c.dead = now, timeline.skip(c.key, head, now)
+  c.ends = math.max(now, newest and decode(SLOT, newest) or 0)
+  return timeline.count(c.key, head) - c.dead, c.ends
+end
+
+function concurrency.frees(c, amount)
+  return (decode(SLOT, timeline.member(c.key, c.dead + amount - 1)))
+end
+
+-- The lease starts after `hold`, when a leaky bucket lets the call go.
+function concurrency.commit(c, _, hold)
+  local ends, id = c.at + hold + c.window, keyspace.new_id()
+  timeline.add(c.key, encode(SLOT, ends, id), c.dead)
+  return nil, math.max(ends, c.ends), id, ends
+end
+
+function concurrency.holds(c, id, ends)
+  local bound = '[' .. encode(SLOT, ends, id)
+  return ends > c.at and redis.call('ZLEXCOUNT', c.key, bound, bound) == 1
+end
+
+-- Returns the end of the slot's lease, and of the key's last one.
+function concurrency.extend(c, id, ends)
+  local later = c.at + c.window
+  if later > ends then
+    timeline.replace(c.key, encode(SLOT, ends, id), encode(SLOT, later, id))
+  end
+  return math.max(ends, later), math.max(c.ends, later)
+end
+
+function concurrency.release(c, id, ends)
+  redis.call('ZREM', c.key, encode(SLOT, ends, id))
+end
+
+return concurrency
