@@ -1,0 +1,63 @@
+//! gRPC's health protocol. Unlike the stock server's, a watch ends when its connection should.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use tonic::Status;
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_server::Health;
+use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
+
+use super::Api;
+use super::grpc::{Name, Reply, closing};
+
+const WATCH_EVERY: Duration = Duration::from_millis(100);
+
+#[derive(Clone)]
+pub struct Probe(pub Arc<Api>);
+
+impl Probe {
+    fn status(&self, service: &str) -> ServingStatus {
+        match service.is_empty() || Name::of(service).is_some() {
+            true if self.0.is_ready() => ServingStatus::Serving,
+            true => ServingStatus::NotServing,
+            false => ServingStatus::ServiceUnknown,
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl Health for Probe {
+    type WatchStream = BoxStream<'static, Result<HealthCheckResponse, Status>>;
+
+    async fn check(
+        &self,
+        request: tonic::Request<HealthCheckRequest>,
+    ) -> Reply<HealthCheckResponse> {
+        match self.status(&request.get_ref().service) {
+            ServingStatus::ServiceUnknown => {
+                Err(Status::not_found("no such service; ask for \"\""))
+            }
+            status => Ok(HealthCheckResponse { status: status.into() }.into()),
+        }
+    }
+
+    async fn watch(&self, request: tonic::Request<HealthCheckRequest>) -> Reply<Self::WatchStream> {
+        let closing = closing(&request).cancelled_owned();
+        let start = (self.clone(), request.into_inner().service, None);
+        let changes = stream::unfold(start, |(probe, service, last)| async move {
+            loop {
+                match probe.status(&service) {
+                    status if Some(status) == last => tokio::time::sleep(WATCH_EVERY).await,
+                    status => {
+                        let response = HealthCheckResponse { status: status.into() };
+                        return Some((Ok(response), (probe, service, Some(status))));
+                    }
+                }
+            }
+        });
+        Ok(changes.take_until(closing).boxed().into())
+    }
+}

@@ -1,0 +1,145 @@
+//! The HTTP port: the API as JSON, and the probes.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::{ALLOW, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{HeaderValue, Method, StatusCode};
+use http_body::Body as _;
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tonic::{Code, Status};
+
+use super::auth::Role;
+use super::{Api, Peer, Request, Response, headers, trace};
+use crate::proto::{AcquireRequest, MAX_MESSAGE_BYTES};
+use crate::text;
+
+const JSON: &str = "application/json";
+const PLAIN: &str = "text/plain; charset=utf-8";
+
+/// A status with the HTTP code that stands for it.
+struct Failure(StatusCode, Status);
+
+impl Api {
+    pub async fn serve_http(self: Arc<Self>, request: Request, peer: &Peer) -> Response {
+        let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
+        match request.uri().path() {
+            "/healthz" if is_read => reply(StatusCode::OK, PLAIN, "ok\n"),
+            "/readyz" if is_read && self.is_ready() => reply(StatusCode::OK, PLAIN, "ready\n"),
+            "/readyz" if is_read => reply(StatusCode::SERVICE_UNAVAILABLE, PLAIN, "not ready\n"),
+            "/metrics" if is_read => {
+                reply(StatusCode::OK, prometheus::TEXT_FORMAT, self.limiter.metrics.render())
+            }
+            _ => self.serve_json(request, peer).await.unwrap_or_else(Failure::into_response),
+        }
+    }
+
+    async fn serve_json(&self, request: Request, peer: &Peer) -> Result<Response, Failure> {
+        let _open = self.let_in(Role::Caller, request.headers(), peer)?;
+        let limiter = &self.limiter;
+        match request.uri().path() {
+            "/v1/acquire" => {
+                let request: AcquireRequest = read(request).await?;
+                let answer = limiter.acquire(&request).await;
+                trace::note(&request.policy, &answer);
+                let answer = answer?;
+                let mut response = json(&answer);
+                if !answer.allowed {
+                    *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
+                }
+                headers::add(&answer, response.headers_mut());
+                Ok(response)
+            }
+            "/v1/settle" => Ok(json(&limiter.settle(&read(request).await?).await?)),
+            "/v1/renew" => Ok(json(&limiter.renew(&read(request).await?).await?)),
+            "/v1/inspect" => Ok(json(&limiter.inspect(&read(request).await?).await?)),
+            _ => Err(Status::not_found(
+                "no such route; POST to /v1/acquire, /v1/settle, /v1/renew or /v1/inspect, \
+                 or GET /healthz, /readyz or /metrics",
+            )
+            .into()),
+        }
+    }
+}
+
+async fn read<T: DeserializeOwned>(request: Request) -> Result<T, Failure> {
+    let invalid = |code, message: &str| Failure(code, Status::invalid_argument(message));
+    let too_large = || invalid(StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 64 KiB");
+    if request.method() != Method::POST {
+        return Err(invalid(StatusCode::METHOD_NOT_ALLOWED, "use POST"));
+    }
+    let media_type = request
+        .headers()
+        .get(CONTENT_TYPE)
+        .and_then(|value| value.to_str().ok()?.split(';').next());
+    if !media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case(JSON)) {
+        return Err(invalid(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "send \"content-type: application/json\"",
+        ));
+    }
+    if request.body().size_hint().lower() > MAX_MESSAGE_BYTES as u64 {
+        return Err(too_large());
+    }
+    let body = match Limited::new(request.into_body(), MAX_MESSAGE_BYTES).collect().await {
+        Ok(body) => body.to_bytes(),
+        Err(error) if error.is::<LengthLimitError>() => return Err(too_large()),
+        Err(error) => {
+            return Err(invalid(
+                StatusCode::BAD_REQUEST,
+                &format!("the body was cut short: {error}"),
+            ));
+        }
+    };
+    text::from_json(&body)
+        .map_err(|why| invalid(StatusCode::BAD_REQUEST, &format!("the JSON is not valid: {why}")))
+}
+
+fn json(message: &impl Serialize) -> Response {
+    let mut body = Vec::with_capacity(512);
+    serde_json::to_writer(&mut body, message).expect("messages have only known values");
+    reply(StatusCode::OK, JSON, body)
+}
+
+fn reply(code: StatusCode, media_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(tonic::body::Body::new(Full::new(body.into())));
+    *response.status_mut() = code;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+    response
+}
+
+impl<T: Into<Status>> From<T> for Failure {
+    fn from(status: T) -> Self {
+        let status = status.into();
+        let code = match status.code() {
+            Code::InvalidArgument => StatusCode::BAD_REQUEST,
+            Code::Unauthenticated => StatusCode::UNAUTHORIZED,
+            Code::NotFound => StatusCode::NOT_FOUND,
+            // Not 429, which always means that a limit denied the call.
+            Code::Unavailable | Code::ResourceExhausted => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self(code, status)
+    }
+}
+
+impl Failure {
+    fn into_response(self) -> Response {
+        let Self(code, status) = self;
+        let mut response =
+            json(&serde_json::json!({ "code": status.code() as i32, "message": status.message() }));
+        *response.status_mut() = code;
+        let advice = match code {
+            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
+            StatusCode::METHOD_NOT_ALLOWED => Some((ALLOW, "POST")),
+            StatusCode::SERVICE_UNAVAILABLE => Some((RETRY_AFTER, "1")),
+            _ => None,
+        };
+        response
+            .headers_mut()
+            .extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response
+    }
+}

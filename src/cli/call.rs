@@ -1,0 +1,181 @@
+//! The commands that make one call to a node.
+
+use std::time::Duration;
+
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
+
+use super::connect::Connect;
+use super::pair;
+use super::show::{self, Output};
+use crate::proto::admin_client::AdminClient;
+use crate::proto::limiter_client::LimiterClient;
+use crate::proto::{AcquireRequest, InspectRequest, ResetRequest, SettleRequest};
+use crate::text;
+
+#[derive(clap::Args)]
+struct Whose {
+    /// A policy that the node serves, such as ai-chat.
+    policy: String,
+    /// Whose quota, usually a session id.
+    #[arg(default_value = "", hide_default_value = true)]
+    key: String,
+    /// Something else to limit or match by, such as tenant=acme. Repeat it for more.
+    #[arg(long = "attr", value_name = "NAME=VALUE", value_parser = pair::<String>)]
+    attributes: Vec<(String, String)>,
+}
+
+#[derive(clap::Args)]
+pub struct Acquire {
+    #[command(flatten)]
+    whose: Whose,
+    /// What to charge limits that have no unit; 0 only checks. [default: 1]
+    #[arg(long, value_name = "N")]
+    cost: Option<u64>,
+    /// What to charge limits of this unit, such as tokens=1200. Repeat it for more.
+    #[arg(long = "unit", value_name = "NAME=N", value_parser = pair::<u64>)]
+    units: Vec<(String, u64)>,
+    /// Treat the units as estimates, and print a grant for `weir settle`.
+    #[arg(long)]
+    reserve: bool,
+    /// Make repeats of this call count once.
+    #[arg(long, value_name = "ID")]
+    request_id: Option<String>,
+    /// The longest that a leaky bucket may hold the call.
+    #[arg(long, value_name = "TIME", value_parser = text::duration)]
+    max_wait: Option<Duration>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connect: Connect,
+}
+
+impl Acquire {
+    pub async fn run(self) -> anyhow::Result<bool> {
+        let request = AcquireRequest {
+            cost: self.cost,
+            attributes: self.whose.attributes.into_iter().collect(),
+            units: self.units.into_iter().collect(),
+            request_id: self.request_id.unwrap_or_default(),
+            reserve: self.reserve,
+            max_wait: self.max_wait.map(Into::into),
+            ..AcquireRequest::new(self.whose.policy, self.whose.key)
+        };
+        let answer = self
+            .connect
+            .call(request, async |node, call| LimiterClient::new(node).acquire(call).await)
+            .await?;
+        self.output.print(&answer, &show::answer(&answer));
+        Ok(answer.allowed)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Settle {
+    /// The grant that `acquire` printed.
+    grant: String,
+    /// What was really used, such as tokens=830. A unit left out stays as reserved.
+    #[arg(long = "unit", value_name = "NAME=N", value_parser = pair::<u64>)]
+    units: Vec<(String, u64)>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connect: Connect,
+}
+
+impl Settle {
+    pub async fn run(self) -> anyhow::Result<bool> {
+        let request = SettleRequest { grant: self.grant, units: self.units.into_iter().collect() };
+        let answer = self
+            .connect
+            .call(request, async |node, call| LimiterClient::new(node).settle(call).await)
+            .await?;
+        let text = if answer.applied {
+            "settled"
+        } else {
+            "nothing changed: the grant was settled already, or is too old"
+        };
+        self.output.print(&answer, text);
+        Ok(answer.applied)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Inspect {
+    #[command(flatten)]
+    whose: Whose,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connect: Connect,
+}
+
+impl Inspect {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let Whose { policy, key, attributes } = self.whose;
+        let request = InspectRequest {
+            policy,
+            key,
+            attributes: attributes.into_iter().collect(),
+            limits: Vec::new(),
+        };
+        let answer = self
+            .connect
+            .call(request, async |node, call| LimiterClient::new(node).inspect(call).await)
+            .await?;
+        let lines: Vec<_> = answer.limits.iter().map(show::status).collect();
+        self.output.print(
+            &answer,
+            &if lines.is_empty() { "no limit applies".into() } else { lines.join("\n") },
+        );
+        Ok(())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Reset {
+    #[command(flatten)]
+    whose: Whose,
+    /// A limit to reset. Repeat it for more. [default: those counted per key]
+    #[arg(long = "limit", value_name = "NAME")]
+    names: Vec<String>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connect: Connect,
+}
+
+impl Reset {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let Whose { policy, key, attributes } = self.whose;
+        let attributes = attributes.into_iter().collect();
+        let request =
+            ResetRequest { policy, key, attributes, limits: Vec::new(), names: self.names };
+        let answer = self
+            .connect
+            .call(request, async |node, call| AdminClient::new(node).reset(call).await)
+            .await?;
+        self.output.print(&answer, &format!("reset {}", text::plain(&answer.names.join(", "))));
+        Ok(())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Health {
+    #[command(flatten)]
+    connect: Connect,
+}
+
+impl Health {
+    pub async fn run(self) -> anyhow::Result<bool> {
+        let request = HealthCheckRequest::default();
+        let answer = self
+            .connect
+            .call(request, async |node, call| HealthClient::new(node).check(call).await)
+            .await?;
+        let is_ready = answer.status() == ServingStatus::Serving;
+        show::line(if is_ready { "ready" } else { "not ready" });
+        Ok(is_ready)
+    }
+}

@@ -1,0 +1,59 @@
+//! `weir check`.
+
+use std::path::PathBuf;
+
+use super::show;
+use crate::policy::{Limit, OnStoreError};
+use crate::text::plain;
+use crate::{Policies, RedisMode};
+
+#[derive(clap::Args)]
+pub struct Check {
+    /// The policy file.
+    #[arg(long, env = "WEIR_CONFIG", value_name = "FILE")]
+    config: PathBuf,
+    /// With `cluster`, also check that Redis Cluster can serve each policy.
+    #[arg(
+        long,
+        env = "WEIR_REDIS_MODE",
+        value_name = "MODE",
+        default_value = "standalone",
+        ignore_case = true
+    )]
+    redis_mode: RedisMode,
+}
+
+impl Check {
+    pub fn run(self) -> anyhow::Result<()> {
+        for policy in Policies::load(&self.config, self.redis_mode == RedisMode::Cluster)?.0 {
+            let outage = match policy.on_store_error {
+                OnStoreError::Error => "calls fail".into(),
+                OnStoreError::Deny => "calls are denied".into(),
+                OnStoreError::Allow => "calls are allowed".into(),
+                OnStoreError::Local(share) => format!("each node enforces {}%", share as f64 / 1e4),
+            };
+            show::line(&plain(&format!("{} (in an outage, {outage})", policy.name)));
+            policy
+                .limits
+                .iter()
+                .for_each(|limit| show::line(&plain(&format!("  {}", meaning(limit)))));
+        }
+        Ok(())
+    }
+}
+
+fn meaning(limit: &Limit) -> String {
+    let mut parts = vec![format!("{}: {limit}", limit.name), limit.rule.algorithm.name().into()];
+    parts.push(match &limit.per[..] {
+        [] => "one quota for everybody".into(),
+        per => format!("for each {}", per.join(" and ")),
+    });
+    parts.extend(limit.when.iter().map(|(name, value)| format!("when {name} is {value:?}")));
+    match limit.overrides.count() {
+        0 => {}
+        1 => parts.push("1 override".into()),
+        count => parts.push(format!("{count} overrides")),
+    }
+    parts.extend(limit.shadow.then(|| "shadow".into()));
+    parts.join(", ")
+}

@@ -1,0 +1,78 @@
+//! The flags that reach a node.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use tonic::transport::{Certificate, ClientTlsConfig, Identity};
+use tonic::{Code, Request, Response, Status};
+
+use super::store::read_pem;
+use crate::client::{ClientOptions, Connection, explained};
+use crate::server::read_secrets;
+use crate::text;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Node")]
+pub struct Connect {
+    /// The node or balancer: HOST:PORT, or https://HOST:PORT for TLS.
+    #[arg(long, env = "WEIR_SERVER", value_name = "ADDRESS", default_value = "127.0.0.1:50051")]
+    server: String,
+    /// Send this file's first token.
+    #[arg(long, env = "WEIR_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Use TLS, and trust this PEM authority.
+    #[arg(long, env = "WEIR_CA", value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// Show this PEM client certificate.
+    #[arg(long, env = "WEIR_CERT", value_name = "FILE", requires = "cert_key")]
+    cert: Option<PathBuf>,
+    /// The client certificate's private key.
+    #[arg(long, env = "WEIR_CERT_KEY", value_name = "FILE", requires = "cert")]
+    cert_key: Option<PathBuf>,
+    /// How long to wait for the answer, a leaky bucket's hold included.
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = text::positive_duration)]
+    timeout: Duration,
+}
+
+impl Connect {
+    /// Makes one unary call.
+    pub async fn call<In, Out>(
+        &self,
+        message: In,
+        call: impl AsyncFnOnce(Connection, Request<In>) -> Result<Response<Out>, Status>,
+    ) -> anyhow::Result<Out> {
+        let connection =
+            self.options()?.connection().map_err(|status| anyhow!("{}", status.message()))?;
+        let mut request = Request::new(message);
+        request.set_timeout(self.timeout);
+        call(connection, request).await.map(Response::into_inner).map_err(|status| {
+            match (std::error::Error::source(&status).is_some(), explained(status)) {
+                (true, status) => {
+                    anyhow!("{}; is a node serving at {}?", status.message(), self.server)
+                }
+                (_, status) if status.code() == Code::Unauthenticated => {
+                    anyhow!("{}; see --token-file and --cert", status.message())
+                }
+                (_, status) => anyhow!("{} ({:?})", status.message(), status.code()),
+            }
+        })
+    }
+
+    fn options(&self) -> anyhow::Result<ClientOptions> {
+        let identity = read_pem(self.cert.as_deref())?.zip(read_pem(self.cert_key.as_deref())?);
+        let mut tls = read_pem(self.ca.as_deref())?
+            .map(|ca| ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)));
+        if let Some((certificate, key)) = identity {
+            let trust = tls.unwrap_or_else(|| ClientTlsConfig::new().with_native_roots());
+            tls = Some(trust.identity(Identity::from_pem(certificate, key)));
+        }
+        let token = self
+            .token_file
+            .as_deref()
+            .map(read_secrets)
+            .transpose()?
+            .map(|mut tokens| tokens.swap_remove(0));
+        Ok(ClientOptions { server: self.server.clone(), token, tls, timeout: self.timeout })
+    }
+}

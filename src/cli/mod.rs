@@ -1,0 +1,94 @@
+//! The `weir` command.
+
+mod call;
+mod check;
+mod connect;
+mod serve;
+mod show;
+mod simulate;
+mod store;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+const EXAMPLES: &str = "\
+Examples:
+  weir                                    Serve `ai-chat` (30 a minute for each key) on loopback
+  weir acquire ai-chat s1                 Ask that node to admit session s1
+  weir --config weir.toml --redis redis://127.0.0.1
+                                          Serve your policies, sharing quotas with other nodes
+  weir simulate --traffic '2/s for 5m'    See what a policy would do";
+
+/// An exact rate limiter whose nodes share one quota through Redis.
+#[derive(Parser)]
+#[command(name = "weir", version, after_help = EXAMPLES, args_conflicts_with_subcommands = true)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    serve: serve::Serve,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a node (the default)
+    Serve(Box<serve::Serve>),
+    /// Ask a node to admit a call. Exits 0 if allowed, 1 if denied, 2 on an error
+    Acquire(call::Acquire),
+    /// End a grant: free its slots and correct its units. Exits 1 if it had ended already
+    Settle(call::Settle),
+    /// Show usage, charging nothing
+    Inspect(call::Inspect),
+    /// Forget usage
+    Reset(call::Reset),
+    /// Ask a node whether it is ready. Exits 0 if it is, 1 if not, 2 if it cannot be reached
+    Health(call::Health),
+    /// Check a policy file, and show what it means
+    Check(check::Check),
+    /// Show what policies would do to some traffic, with no server
+    Simulate(simulate::Simulate),
+}
+
+/// Runs the command that the process was given.
+pub fn main() -> ExitCode {
+    let Arguments { command, serve } = Arguments::parse();
+    match run(command.unwrap_or_else(|| Command::Serve(Box::new(serve)))) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::from(1),
+        // The reader has seen enough, as with `| head`.
+        Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn is_broken_pipe(error: &std::io::Error) -> bool {
+    error.kind() == std::io::ErrorKind::BrokenPipe
+}
+
+/// `false` is a plain no, such as a denial.
+fn run(command: Command) -> anyhow::Result<bool> {
+    // One thread: stealing work between threads costs a call more than deciding it.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(async {
+        match command {
+            Command::Serve(serve) => serve.run().await.map(|()| true),
+            Command::Acquire(acquire) => acquire.run().await,
+            Command::Settle(settle) => settle.run().await,
+            Command::Inspect(inspect) => inspect.run().await.map(|()| true),
+            Command::Reset(reset) => reset.run().await.map(|()| true),
+            Command::Health(health) => health.run().await,
+            Command::Check(check) => check.run().map(|()| true),
+            Command::Simulate(simulate) => simulate.run().map(|()| true),
+        }
+    })
+}
+
+/// Parses `NAME=VALUE`.
+fn pair<T: std::str::FromStr<Err: std::fmt::Display>>(text: &str) -> Result<(String, T), String> {
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
+    Ok((name.into(), value.parse().map_err(|error| format!("{value:?}: {error}"))?))
+}

@@ -1,0 +1,81 @@
+//! Answers, as people read them.
+
+use std::io::Write;
+
+use serde::Serialize;
+
+use crate::proto::{AcquireResponse, LimitStatus, ProtoDuration, Reason};
+use crate::text::{plain, show_micros};
+
+#[derive(clap::Args)]
+pub struct Output {
+    /// Print the answer as JSON.
+    #[arg(long)]
+    json: bool,
+}
+
+impl Output {
+    pub fn print(&self, message: &impl Serialize, text: &str) {
+        match self.json {
+            true => line(&serde_json::to_string(message).unwrap_or_default()),
+            false => line(text),
+        }
+    }
+}
+
+/// A closed pipe is ignored, so that the exit code still gives the answer.
+pub fn line(text: &str) {
+    _ = writeln!(std::io::stdout(), "{text}");
+}
+
+pub fn answer(answer: &AcquireResponse) -> String {
+    let limit = plain(&answer.denied_by);
+    let mut text = match answer.reason() {
+        _ if answer.replayed => "allowed, as it was before; nothing more was charged".into(),
+        _ if answer.waited.is_some() => format!("allowed, after a wait of {}", time(answer.waited)),
+        _ if answer.allowed => "allowed".into(),
+        Reason::ExceedsCapacity => format!("denied by {limit}, which can never hold that much"),
+        Reason::StoreUnavailable => "denied".into(),
+        _ => format!("denied by {limit}; retry after {}", time(answer.retry_after)),
+    };
+    if answer.degraded {
+        text += " (degraded: the store is out of reach)";
+    }
+    for limit in &answer.limits {
+        text += &format!("\n  {}", status(limit));
+    }
+    if answer.lease.is_some() {
+        text += &format!("\nlease: {}", time(answer.lease));
+    }
+    if !answer.grant.is_empty() {
+        text += &format!("\ngrant: {}", answer.grant);
+    }
+    text
+}
+
+pub fn status(status: &LimitStatus) -> String {
+    let LimitStatus { name, limit, remaining, unit, .. } = status;
+    let mut text = format!("{}: {remaining} left, of {limit}", plain(name));
+    if !unit.is_empty() {
+        text += &format!(" {}", plain(unit));
+    }
+    text +=
+        &status.window.map_or(" at once".into(), |window| format!(" per {}", time(Some(window))));
+    if status.reset_after.is_some_and(|wait| wait != ProtoDuration::default()) {
+        text += &format!("; all free in {}", time(status.reset_after));
+    }
+    match (status.shadow, status.exceeded) {
+        (true, true) => text + " (shadow, exceeded)",
+        (true, false) => text + " (shadow)",
+        (false, _) => text,
+    }
+}
+
+/// Rounded up to a millisecond.
+fn time(duration: Option<ProtoDuration>) -> String {
+    let ProtoDuration { seconds, nanos } = duration.unwrap_or_default();
+    show_micros(
+        (seconds.unsigned_abs() * 1000 + u64::from(nanos.unsigned_abs().div_ceil(1_000_000)))
+            * 1000,
+    )
+}

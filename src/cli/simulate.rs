@@ -1,0 +1,7 @@
+#[derive(clap::Args)]
+pub struct Simulate {}
+impl Simulate {
+    pub fn run(self) -> anyhow::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,168 @@
+//! The guard around an admitted call.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, timeout_at};
+use tonic::{Code, Status};
+
+use super::Client;
+use crate::proto::{AcquireResponse, RenewRequest, SettleRequest};
+
+/// How long a dropped grant goes on trying to settle through an outage.
+const SETTLE_FOR: Duration = Duration::from_secs(60);
+
+/// An admitted call. It renews its slots while it lives, and settles when its last clone drops.
+///
+/// A reserved unit whose use is never reported stays charged at its estimate.
+#[derive(Clone)]
+pub struct Grant(Arc<Held>);
+
+struct Held {
+    client: Client,
+    response: AcquireResponse,
+    /// `None` once it is settled.
+    used: Mutex<Option<BTreeMap<String, u64>>>,
+    renewals: Option<JoinHandle<()>>,
+    is_lost: Arc<AtomicBool>,
+    runtime: Handle,
+}
+
+/// Why a call was not admitted.
+#[derive(Debug)]
+pub enum Refusal {
+    /// A limit denied it.
+    Denied(Box<AcquireResponse>),
+    /// There was no decision.
+    Failed(Status),
+}
+
+impl Grant {
+    pub(super) fn new(client: Client, response: AcquireResponse) -> Self {
+        let is_lost = Arc::<AtomicBool>::default();
+        let renewals = response.lease.and_then(|lease| lease.try_into().ok()).map(|lease| {
+            let (renewing, is_lost) =
+                (renew(client.clone(), response.grant.clone(), lease), is_lost.clone());
+            tokio::spawn(async move {
+                renewing.await;
+                is_lost.store(true, Ordering::Relaxed);
+            })
+        });
+        let used = Mutex::new(Some(BTreeMap::new()));
+        Self(Arc::new(Held {
+            client,
+            response,
+            used,
+            renewals,
+            is_lost,
+            runtime: Handle::current(),
+        }))
+    }
+
+    /// The answer that admitted the call.
+    pub fn response(&self) -> &AcquireResponse {
+        &self.0.response
+    }
+
+    /// Adds to what a reserved unit is settled at. The first report replaces the estimate, so
+    /// reporting 0 refunds all of it.
+    pub fn add_used(&self, unit: &str, amount: u64) {
+        if let Some(used) = &mut *self.0.used.lock().unwrap_or_else(PoisonError::into_inner) {
+            let total = used.entry(unit.into()).or_default();
+            *total = total.saturating_add(amount);
+        }
+    }
+
+    /// False once a lease has ended unrenewed, so that another call may have its slot.
+    pub fn is_held(&self) -> bool {
+        !self.0.is_lost.load(Ordering::Relaxed)
+    }
+
+    /// Settles now, and says whether that changed anything. If it fails, the drop tries again.
+    pub async fn settle(&self) -> Result<bool, Status> {
+        let Some(request) = self.0.settlement() else { return Ok(false) };
+        let applied = self.0.client.settle(request).await?.applied;
+        *self.0.used.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        self.0.renewals.iter().for_each(JoinHandle::abort);
+        Ok(applied)
+    }
+}
+
+impl Held {
+    fn settlement(&self) -> Option<SettleRequest> {
+        let units = self.used.lock().unwrap_or_else(PoisonError::into_inner).clone()?;
+        (!self.response.grant.is_empty())
+            .then(|| SettleRequest { grant: self.response.grant.clone(), units })
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.renewals.iter().for_each(JoinHandle::abort);
+        if let Some(request) = self.settlement() {
+            self.runtime.spawn(settle(self.client.clone(), request));
+        }
+    }
+}
+
+/// Returns when the lease is lost.
+async fn renew(client: Client, grant: String, mut lease: Duration) {
+    let (mut ends, mut pause) = (Instant::now() + lease, lease / 3);
+    loop {
+        sleep(pause).await;
+        let asked = Instant::now();
+        match timeout_at(ends, client.renew(RenewRequest { grant: grant.clone() })).await {
+            Ok(Ok(renewed)) if renewed.held => {
+                lease = renewed.lease.and_then(|lease| lease.try_into().ok()).unwrap_or(lease);
+                (ends, pause) = (asked + lease, lease / 3);
+            }
+            Ok(Err(_)) if asked < ends => pause = lease / 10,
+            _ => return tracing::warn!("a grant's lease ended before it could be renewed"),
+        }
+    }
+}
+
+async fn settle(client: Client, mut request: SettleRequest) {
+    let end = Instant::now() + SETTLE_FOR;
+    while let Err(status) = client.settle(request.clone()).await {
+        tracing::warn!(reason = status.message(), "a grant could not be settled");
+        match status.code() {
+            // A wrong unit must not keep the slots taken.
+            Code::InvalidArgument if !request.units.is_empty() => request.units.clear(),
+            Code::Unavailable | Code::DeadlineExceeded | Code::ResourceExhausted
+                if Instant::now() < end =>
+            {
+                sleep(Duration::from_secs(1)).await;
+            }
+            _ => return,
+        }
+    }
+}
+
+impl From<Status> for Refusal {
+    fn from(status: Status) -> Self {
+        Self::Failed(status)
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Denied(response) => match response.retry_after_seconds() {
+                Some(seconds) => write!(formatter, "rate limit reached; retry in {seconds} s"),
+                None if response.denied_by.is_empty() => {
+                    write!(formatter, "the rate limiter cannot admit calls now")
+                }
+                None => write!(formatter, "this is more than the rate limit can ever admit"),
+            },
+            Self::Failed(status) => formatter.write_str(status.message()),
+        }
+    }
+}
+
+impl std::error::Error for Refusal {}

@@ -1,0 +1,45 @@
+//! An exact rate limiter whose nodes share one quota through Redis.
+//!
+//! - [`client`] calls a running Weir, and limits an axum or tonic service in one line. It needs
+//!   only the `client` feature.
+//! - `Limiter` is the limiter itself, `server` puts it on the network, and `cli` is the `weir`
+//!   command. They need the `server` feature, which is on by default.
+#![warn(missing_docs)]
+
+#[cfg(feature = "client")]
+pub mod client;
+pub mod proto;
+
+#[cfg(feature = "server")]
+mod api;
+#[cfg(feature = "server")]
+pub mod cli;
+#[cfg(feature = "server")]
+mod clock;
+#[cfg(feature = "server")]
+mod crypto;
+#[cfg(feature = "server")]
+mod error;
+#[cfg(feature = "server")]
+mod limiter;
+#[cfg(feature = "server")]
+mod metrics;
+#[cfg(feature = "server")]
+mod policy;
+#[cfg(feature = "server")]
+pub mod server;
+#[cfg(feature = "server")]
+mod simulate;
+#[cfg(feature = "server")]
+mod store;
+#[cfg(feature = "server")]
+mod text;
+
+#[cfg(feature = "server")]
+pub use {
+    clock::ManualClock,
+    error::Error,
+    limiter::Limiter,
+    policy::{Policies, PolicyError},
+    store::{RedisMode, RedisOptions, RedisTls, StoreOptions},
+};

@@ -1,0 +1,130 @@
+//! The life of a caller's connection. tonic's own server is not used: it cannot end a stream when
+//! its connection grows old, and its router costs every call.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use opentelemetry::context::FutureExt;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+
+use super::Node;
+use crate::api::{Api, Peer, Request, Response};
+use crate::policy::MAX_HOLD_US;
+
+const HANDSHAKE: Duration = Duration::from_secs(10);
+/// How long a connection may stay once it has been asked to go: the longest hold, and a little.
+const FAREWELL: Duration = Duration::from_micros(MAX_HOLD_US + 10_000_000);
+
+#[derive(Clone, Copy)]
+pub enum Port {
+    Grpc,
+    Http,
+}
+
+impl Node {
+    /// Never returns.
+    pub(super) async fn accept(self: &Arc<Self>, listener: Option<TcpListener>, port: Port) {
+        let Some(listener) = listener else { return std::future::pending().await };
+        loop {
+            match listener.accept().await {
+                Ok((socket, _)) => _ = self.connections.spawn(self.clone().open(socket, port)),
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    }
+
+    async fn open(self: Arc<Self>, socket: TcpStream, port: Port) {
+        _ = socket.set_nodelay(true);
+        let open = &self.api.limiter.metrics.connections;
+        open.inc();
+        match self.tls.load_full() {
+            None => self.serve(socket, port, false).await,
+            Some(tls) => {
+                match Box::pin(timeout(HANDSHAKE, TlsAcceptor::from(tls).accept(socket))).await {
+                    Ok(Ok(socket)) => {
+                        let has_certificate = socket.get_ref().1.peer_certificates().is_some();
+                        Box::pin(self.serve(socket, port, has_certificate)).await;
+                    }
+                    failed => {
+                        tracing::debug!(error = ?failed.map(Result::err), "a TLS handshake failed")
+                    }
+                }
+            }
+        }
+        open.dec();
+    }
+
+    async fn serve<S>(&self, socket: S, port: Port, has_certificate: bool)
+    where
+        S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    {
+        let peer = Arc::new(Peer { has_certificate, closing: self.stopping.child_token() });
+        let service = service_fn(|request| answer(self.api.clone(), request, peer.clone(), port));
+        let builder = builder(port);
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(socket), service));
+        // Jittered, so that callers who came together do not leave together.
+        let age = self.options.connection_age.mul_f64(rand::random_range(0.7..1.0));
+        // Waited for elsewhere, so that the connection's every wake-up does not check on it.
+        let closing = peer.closing.clone();
+        let due = tokio::spawn(async move { timeout(age, closing.cancelled()).await });
+        let ended = tokio::select! {
+            biased;
+            _ = &mut connection => true,
+            _ = due => false,
+        };
+        peer.closing.cancel();
+        if !ended {
+            connection.as_mut().graceful_shutdown();
+            _ = timeout(FAREWELL, connection).await;
+        }
+    }
+}
+
+async fn answer(
+    api: Arc<Api>,
+    request: Request,
+    peer: Arc<Peer>,
+    port: Port,
+) -> Result<Response, Infallible> {
+    let span = api.tracer.as_ref().and_then(|tracer| tracer.span(&request));
+    let response = async {
+        match port {
+            Port::Grpc => api.serve_grpc(request, &peer).await,
+            Port::Http => Box::pin(api.serve_http(request, &peer)).await,
+        }
+    };
+    Ok(match span {
+        Some(span) => Box::pin(response.with_context(span)).await,
+        None => response.await,
+    })
+}
+
+fn builder(port: Port) -> Builder<TokioExecutor> {
+    let mut builder = Builder::new(TokioExecutor::new());
+    builder.http1().max_buf_size(64 * 1024);
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(Duration::from_secs(60))
+        .auto_date_header(matches!(port, Port::Http))
+        .max_concurrent_streams(4096)
+        // h2 closes a connection whose unread small frames outweigh half of this window, as those
+        // of a stream under back-pressure would with the default sizes.
+        .initial_connection_window_size(16 << 20)
+        .initial_stream_window_size(64 << 10)
+        .max_send_buf_size(64 << 10)
+        // A stall makes callers with short deadlines cancel many calls at once; that is no attack.
+        .max_pending_accept_reset_streams(4096);
+    builder
+}

@@ -1,0 +1,69 @@
+//! The store inside the process: the same Lua as in Redis, over a keyspace in memory.
+
+mod commands;
+mod engine;
+mod keyspace;
+mod packing;
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use tokio::time::MissedTickBehavior;
+use tokio_util::task::AbortOnDropHandle;
+
+pub use engine::Engine;
+
+use super::StoreOptions;
+use super::queue::{Job, Queue};
+use crate::ManualClock;
+use crate::metrics::Metrics;
+
+/// Batches sweep as they go; this sweeps a store that is idle.
+const SWEEP_EVERY: Duration = Duration::from_millis(100);
+const KEYS_A_SWEEP: usize = 4096;
+
+pub struct Embedded {
+    queue: Arc<Queue>,
+    _worker: AbortOnDropHandle<()>,
+}
+
+impl Embedded {
+    pub fn start(options: &StoreOptions, metrics: &Metrics) -> Self {
+        let queue = Arc::new(Queue::new(options.timeout, metrics.clone()));
+        let engine = Engine::new(options.embedded_max_bytes);
+        let worker = work(engine, queue.clone(), options.clock.clone(), metrics.clone());
+        Self { queue, _worker: AbortOnDropHandle::new(tokio::spawn(worker)) }
+    }
+
+    pub(super) fn submit(&self, job: Job) {
+        self.queue.push(job);
+    }
+}
+
+async fn work(mut engine: Engine, queue: Arc<Queue>, clock: Option<ManualClock>, metrics: Metrics) {
+    let mut sweeps = tokio::time::interval(SWEEP_EVERY);
+    sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        tokio::select! {
+            mut jobs = queue.take() => {
+                let now = system_micros();
+                let mut calls: Vec<_> = jobs.iter_mut().map(|job| &mut job.call).collect();
+                calls.iter_mut().for_each(|call| call.at_us = call.at_us.or(Some(now)));
+                let outcomes = engine.run(&mut calls);
+                jobs.into_iter().zip(outcomes).for_each(|(job, outcome)| job.finish(outcome));
+                // A long queue must not keep the answers from being sent.
+                tokio::task::coop::consume_budget().await;
+            }
+            _ = sweeps.tick() => {
+                // As in Redis, expiry follows the real clock, which a manual one is ahead of.
+                let now = clock.as_ref().map_or(u64::MAX, ManualClock::now).min(system_micros());
+                engine.sweep(now, KEYS_A_SWEEP);
+                metrics.embedded_keys.set(engine.keys() as i64);
+            }
+        }
+    }
+}
+
+fn system_micros() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64
+}

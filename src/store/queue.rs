@@ -1,0 +1,142 @@
+//! The batcher. It has no timer: a worker that comes free takes whatever is waiting, so a lone
+//! call waits for nothing and a busy node sends full batches.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+use tokio::time::Instant;
+
+use super::call::{Call, Outcome, StoreError};
+use crate::metrics::Metrics;
+
+/// About 50 ms of work: a longer queue would add waiting but no throughput.
+const MAX_WAITING: usize = 12_288;
+/// Both bound how long one script call holds Redis.
+pub const MAX_BATCH_CALLS: usize = 128;
+const MAX_BATCH_CHARGES: usize = 256;
+
+const FULL: StoreError = StoreError::Overloaded("this node's queue is full; retry or add nodes");
+const STALE: StoreError = StoreError::Overloaded("the call waited too long in a busy queue; retry");
+
+/// A call on its way through a store.
+pub struct Job {
+    pub call: Call,
+    pub since: Instant,
+    /// Its sender bounds its own calls, so it is never shed.
+    pub patient: bool,
+    pub detour: Detour,
+    reply: oneshot::Sender<(Call, Outcome)>,
+}
+
+/// How to send again a call that Redis has refused to run.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Detour {
+    /// In a script call of its own, because its slot is moving.
+    pub alone: bool,
+    pub asking: bool,
+    pub despite_full_memory: bool,
+}
+
+impl Job {
+    pub fn new(
+        call: Call,
+        since: Instant,
+        patient: bool,
+    ) -> (Self, oneshot::Receiver<(Call, Outcome)>) {
+        let (reply, receiver) = oneshot::channel();
+        (Self { call, since, patient, detour: Detour::default(), reply }, receiver)
+    }
+
+    pub fn finish(self, outcome: Outcome) {
+        _ = self.reply.send((self.call, outcome));
+    }
+}
+
+pub struct Queue {
+    state: Mutex<State>,
+    filled: Notify,
+    /// A call that has waited this long is shed, leaving the rest of its time to the store.
+    shed_after: Duration,
+    metrics: Metrics,
+}
+
+#[derive(Default)]
+struct State {
+    jobs: VecDeque<Job>,
+    /// The breaker: while set, calls fail at once.
+    outage: Option<Arc<str>>,
+}
+
+impl Queue {
+    pub fn new(timeout: Duration, metrics: Metrics) -> Self {
+        Self { state: Mutex::default(), filled: Notify::new(), shed_after: timeout / 2, metrics }
+    }
+
+    pub fn push(&self, job: Job) {
+        let mut state = self.state.lock();
+        let refusal = match &state.outage {
+            Some(reason) => StoreError::Unavailable(reason.clone()),
+            None if state.jobs.len() >= MAX_WAITING && !job.patient => FULL,
+            None => {
+                state.jobs.push_back(job);
+                self.metrics.queue_depth.inc();
+                if state.jobs.len() == 1 {
+                    self.filled.notify_one();
+                }
+                return;
+            }
+        };
+        drop(state);
+        job.finish(Err(refusal));
+    }
+
+    /// Waits for the next batch, without the calls whose callers have gone. Safe to cancel.
+    pub async fn take(&self) -> Vec<Job> {
+        loop {
+            let (batch, stale) = self.take_waiting();
+            stale.into_iter().for_each(|job| job.finish(Err(STALE)));
+            if !batch.is_empty() {
+                self.metrics.batch_size.observe(batch.len() as f64);
+                return batch;
+            }
+            self.filled.notified().await;
+        }
+    }
+
+    fn take_waiting(&self) -> (Vec<Job>, Vec<Job>) {
+        let jobs = &mut self.state.lock().jobs;
+        let (mut batch, mut stale) =
+            (Vec::with_capacity(jobs.len().min(MAX_BATCH_CALLS)), Vec::new());
+        let (now, mut charges) = (Instant::now(), 0);
+        while batch.len() < MAX_BATCH_CALLS && charges < MAX_BATCH_CHARGES {
+            let Some(job) = jobs.pop_front() else { break };
+            let abandoned = job.call.kind.admits() && job.reply.is_closed();
+            if abandoned || (!job.patient && now - job.since > self.shed_after) {
+                stale.push(job);
+            } else {
+                charges += job.call.charges.len();
+                batch.push(job);
+            }
+        }
+        self.metrics.queue_depth.sub((batch.len() + stale.len()) as i64);
+        if !jobs.is_empty() {
+            self.filled.notify_one();
+        }
+        (batch, stale)
+    }
+
+    /// Opens the breaker and hands back the calls that were waiting.
+    pub fn trip(&self, reason: Arc<str>) -> VecDeque<Job> {
+        let mut state = self.state.lock();
+        state.outage = Some(reason);
+        self.metrics.queue_depth.sub(state.jobs.len() as i64);
+        std::mem::take(&mut state.jobs)
+    }
+
+    pub fn restore(&self) {
+        self.state.lock().outage = None;
+    }
+}

@@ -1,0 +1,139 @@
+//! Turns the options into addresses and logins, and keeps their passwords out of errors.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::aio::MultiplexedConnection;
+use redis::io::tcp::TcpSettings;
+use redis::{
+    AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, ErrorKind,
+    IntoConnectionInfo, ProtocolVersion, RedisError, RedisResult, TlsCertificates,
+};
+
+use super::options::{RedisMode, RedisOptions};
+
+/// How long one attempt to connect, or one question about the topology, may take.
+pub const ATTEMPT: Duration = Duration::from_millis(800);
+
+/// One server, with how to log in to it.
+#[derive(Clone)]
+pub struct Endpoint(pub ConnectionInfo);
+
+/// Why a server cannot be used.
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub reason: Arc<str>,
+    /// Waiting will not help: a setting is wrong.
+    pub misconfigured: bool,
+}
+
+impl Endpoint {
+    /// The servers that the URLs name, and a pattern for the data nodes that those name in turn.
+    pub fn from_options(options: &RedisOptions) -> Result<(Vec<Self>, Self), String> {
+        match (options.mode, options.urls.len(), &options.sentinel_master) {
+            (_, 0, _) => return Err("no Redis URL is given; add --redis URL".into()),
+            (RedisMode::Standalone, 2.., _) => {
+                return Err("several Redis URLs need --redis-mode sentinel or cluster".into());
+            }
+            (RedisMode::Sentinel, _, None) => {
+                return Err("--redis-mode sentinel needs --redis-sentinel-master NAME".into());
+            }
+            (RedisMode::Standalone | RedisMode::Cluster, _, Some(_)) => {
+                return Err("--redis-sentinel-master needs --redis-mode sentinel".into());
+            }
+            _ => {}
+        }
+        let seeds = options.urls.iter().map(|url| Self::parse(url.trim(), options));
+        let seeds = seeds.collect::<Result<Vec<_>, _>>()?;
+        let data = |seed: &Self| seed.logging_in(&options.username, &options.password);
+        let sentinel = |seed: &Self| {
+            let Self(info) = seed.logging_in(&None, &options.sentinel_password);
+            let login = info.redis_settings().clone().set_db(0);
+            Self(info.set_redis_settings(login))
+        };
+        let seed =
+            |seed| if options.mode == RedisMode::Sentinel { sentinel(seed) } else { data(seed) };
+        Ok((seeds.iter().map(seed).collect(), data(&seeds[0])))
+    }
+
+    fn parse(url: &str, options: &RedisOptions) -> Result<Self, String> {
+        // The URL may hold a password, so the error does not repeat it.
+        let mut info = url.into_connection_info().map_err(|_| {
+            "a Redis URL is not valid; write redis://HOST:PORT, with any password percent-encoded"
+        })?;
+        let tls = options.tls.clone();
+        if tls.ca.is_some() || tls.identity.is_some() {
+            let client_tls = tls
+                .identity
+                .map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
+            let client =
+                Client::build_with_tls(info, TlsCertificates { client_tls, root_cert: tls.ca })
+                    .map_err(|error| {
+                        format!("Redis certificates need PEM and a rediss:// URL: {error}")
+                    })?;
+            info = client.get_connection_info().clone();
+        }
+        // RESP3, because only then does the client report an idle connection that was closed.
+        let login = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
+        let tcp = TcpSettings::default().set_nodelay(true);
+        Ok(Self(info.set_redis_settings(login.set_skip_set_lib_name()).set_tcp_settings(tcp)))
+    }
+
+    fn logging_in(&self, username: &Option<String>, password: &Option<String>) -> Self {
+        let mut login = self.0.redis_settings().clone();
+        if let Some(username) = username {
+            login = login.set_username(username);
+        }
+        if let Some(password) = password {
+            login = login.set_password(password);
+        }
+        Self(self.0.clone().set_redis_settings(login))
+    }
+
+    /// The same login and TLS at another address. An empty host means this one's.
+    pub fn at(&self, new_host: &str, new_port: u16) -> Self {
+        let mut address = self.0.addr().clone();
+        if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } =
+            &mut address
+        {
+            *port = new_port;
+            if !new_host.is_empty() {
+                *host = new_host.into();
+            }
+        }
+        Self(self.0.clone().set_addr(address))
+    }
+
+    pub fn address(&self) -> String {
+        self.0.addr().to_string()
+    }
+
+    /// A connection for questions about the topology.
+    pub async fn connect(&self) -> RedisResult<MultiplexedConnection> {
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(ATTEMPT))
+            .set_response_timeout(Some(ATTEMPT));
+        Client::open(self.0.clone())?.get_multiplexed_async_connection_with_config(&config).await
+    }
+
+    pub fn fault(&self, reason: impl std::fmt::Display, misconfigured: bool) -> Fault {
+        let mut reason = reason.to_string();
+        // An error for an unknown command repeats its arguments.
+        if let Some(password) = self.0.redis_settings().password().filter(|text| !text.is_empty()) {
+            reason = reason.replace(&format!("'{password}'"), "'***'");
+        }
+        Fault { reason: format!("Redis at {}: {reason}", self.address()).into(), misconfigured }
+    }
+
+    pub fn fault_of(&self, error: &RedisError) -> Fault {
+        if error.kind() == ErrorKind::AuthenticationFailed
+            || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"))
+        {
+            return self.fault("the login was refused; check the user name and password", true);
+        }
+        if error.kind() == ErrorKind::RESP3NotSupported {
+            return self.fault("it is too old; use Redis 7.0 or later, or Valkey", true);
+        }
+        self.fault(error, error.code() == Some("NOPERM"))
+    }
+}

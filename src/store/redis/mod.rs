@@ -1,0 +1,93 @@
+//! The shared store: standalone Redis, Sentinel or Cluster.
+//!
+//! The three differ only in how the [`Routes`] learn of their primaries. The client library's own
+//! Cluster connection is not used, because it resends commands that may have run.
+
+mod checks;
+mod cluster;
+mod endpoint;
+mod exchange;
+mod options;
+mod primary;
+mod routes;
+mod sentinel;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+
+pub use options::{RedisMode, RedisOptions, RedisTls};
+
+use super::StoreOptions;
+use super::key::SHARDS;
+use super::queue::Job;
+use crate::Error;
+use crate::metrics::Metrics;
+use checks::Checks;
+use endpoint::Endpoint;
+use primary::Health;
+use routes::Routes;
+
+pub struct Redis {
+    routes: Arc<Routes>,
+    _follower: JoinSet<()>,
+}
+
+impl Redis {
+    /// Waits for the first attempt to connect, so that a wrong setting stops a node at its start.
+    pub async fn open(
+        options: &RedisOptions,
+        store: &StoreOptions,
+        metrics: &Metrics,
+    ) -> Result<Self, Error> {
+        crate::crypto::provider();
+        let (seeds, data) = Endpoint::from_options(options).map_err(Error::Invalid)?;
+        let RedisOptions { mode, allow_eviction, .. } = *options;
+        let checks = Checks { mode, allow_eviction, key_prefix: store.key_prefix.clone() };
+        let shards = if mode == RedisMode::Cluster { SHARDS } else { 1 };
+        let routes = Routes::new(shards, checks, store.timeout, metrics.clone());
+        let mut follower = JoinSet::new();
+        match &options.sentinel_master {
+            Some(master) => {
+                _ = follower.spawn(sentinel::follow(routes.clone(), seeds, data, master.clone()))
+            }
+            None if mode == RedisMode::Cluster => {
+                _ = follower.spawn(cluster::follow(routes.clone(), seeds))
+            }
+            None => routes.assign(0, routes.primary_at(data)),
+        }
+        let redis = Self { routes, _follower: follower };
+        while redis.routes.healths().iter().any(|health| matches!(health, Health::Connecting)) {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+        for health in redis.routes.healths() {
+            if let Health::Down(fault) = health
+                && fault.misconfigured
+            {
+                return Err(Error::Invalid(fault.reason.to_string()));
+            }
+        }
+        Ok(redis)
+    }
+
+    pub(super) fn submit(&self, job: Job) {
+        self.routes.submit(job);
+    }
+
+    pub fn is_up(&self) -> bool {
+        let healths = self.routes.healths();
+        // A failover passes through `Connecting`, for milliseconds.
+        self.has_been_up() && healths.iter().any(|health| !matches!(health, Health::Down(_)))
+    }
+
+    pub fn has_been_up(&self) -> bool {
+        self.routes.was_reached()
+    }
+}
+
+impl Drop for Redis {
+    fn drop(&mut self) {
+        self.routes.close();
+    }
+}

@@ -1,0 +1,126 @@
+//! Which primary serves each shard.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use parking_lot::Mutex;
+
+use super::checks::Checks;
+use super::endpoint::{Endpoint, Fault};
+use super::primary::{Health, Primary};
+use crate::metrics::Metrics;
+use crate::store::StoreError;
+use crate::store::queue::Job;
+
+const RETRY_AFTER: Duration = Duration::from_millis(10);
+
+pub struct Routes {
+    pub checks: Arc<Checks>,
+    pub timeout: Duration,
+    pub metrics: Metrics,
+    owners: Vec<ArcSwapOption<Primary>>,
+    /// By address.
+    primaries: Mutex<HashMap<String, Arc<Primary>>>,
+    /// Why the last search for the primaries failed.
+    lost: Mutex<Option<Fault>>,
+    reached: AtomicBool,
+}
+
+impl Routes {
+    pub fn new(shards: usize, checks: Checks, timeout: Duration, metrics: Metrics) -> Arc<Self> {
+        Arc::new(Self {
+            checks: Arc::new(checks),
+            timeout,
+            metrics,
+            owners: (0..shards).map(|_| ArcSwapOption::empty()).collect(),
+            primaries: Mutex::default(),
+            lost: Mutex::default(),
+            reached: AtomicBool::new(false),
+        })
+    }
+
+    pub fn submit(&self, job: Job) {
+        match &*self.owners[usize::from(job.call.shard)].load() {
+            Some(primary) => primary.queue.push(job),
+            None => {
+                let reason = self.lost.lock().as_ref().map(|fault| fault.reason.clone());
+                let reason = reason.unwrap_or_else(|| "no Redis primary serves this shard".into());
+                job.finish(Err(StoreError::Unavailable(reason)));
+            }
+        }
+    }
+
+    /// Submits a call again after a pause, or fails it if that would leave it no time.
+    pub fn submit_soon(self: &Arc<Self>, job: Job, failure: StoreError) {
+        if job.since.elapsed() + 2 * RETRY_AFTER > self.timeout / 2 {
+            return job.finish(Err(failure));
+        }
+        let routes = self.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(RETRY_AFTER).await;
+            routes.submit(job);
+        });
+    }
+
+    pub fn primary_at(self: &Arc<Self>, endpoint: Endpoint) -> Arc<Primary> {
+        let mut primaries = self.primaries.lock();
+        primaries
+            .entry(endpoint.address())
+            .or_insert_with(|| Primary::start(endpoint, self))
+            .clone()
+    }
+
+    pub fn assign(&self, shard: usize, primary: Arc<Primary>) {
+        self.owners[shard].store(Some(primary));
+    }
+
+    /// Retires the primaries that serve no shard, and reroutes their waiting calls.
+    pub fn prune(&self) {
+        let serves = |primary: &Arc<Primary>| {
+            self.owners
+                .iter()
+                .any(|owner| owner.load().as_ref().is_some_and(|owner| Arc::ptr_eq(owner, primary)))
+        };
+        let idle: Vec<_> =
+            self.primaries.lock().extract_if(|_, primary| !serves(primary)).collect();
+        for mut job in idle.iter().flat_map(|(_, primary)| primary.retire()) {
+            job.detour.asking = false;
+            self.submit(job);
+        }
+    }
+
+    pub fn close(&self) {
+        self.owners.iter().for_each(|owner| owner.store(None));
+        self.prune();
+    }
+
+    pub fn primaries(&self) -> Vec<Arc<Primary>> {
+        self.primaries.lock().values().cloned().collect()
+    }
+
+    /// One for each primary or, when none is known, one that says why.
+    pub fn healths(&self) -> Vec<Health> {
+        let mut healths: Vec<_> = self.primaries().iter().map(|primary| primary.health()).collect();
+        if healths.is_empty() {
+            healths.push(self.lost.lock().clone().map_or(Health::Connecting, Health::Down));
+        }
+        healths
+    }
+
+    pub fn report_lost(&self, fault: Fault) {
+        if self.lost.lock().replace(fault.clone()).is_none() {
+            tracing::warn!(reason = &*fault.reason, "cannot ask where the Redis primaries are");
+        }
+    }
+
+    pub fn mark_reached(&self) {
+        self.reached.store(true, Ordering::Relaxed);
+    }
+
+    pub fn was_reached(&self) -> bool {
+        self.reached.load(Ordering::Relaxed)
+    }
+}

@@ -1,0 +1,136 @@
+//! Packs calls for `lua/batch.lua`, and unpacks its reply.
+
+use bytes::{Buf, BufMut};
+use indexmap::IndexSet;
+
+use super::call::{Call, Charge, Kind, Outcome, StoreError, Usage, Verdict};
+use super::key::Key;
+use crate::policy::Algorithm;
+
+const CLOCK: u8 = 0;
+/// ARGV begins with the packed calls, the number of string keys and a random number.
+const FIXED_ARGUMENTS: usize = 3;
+
+/// The KEYS and ARGV of one script call.
+pub struct Batch<'a> {
+    /// With whether it is a sorted set, so that a forged grant cannot change how a key is written.
+    keys: IndexSet<(&'a [u8], bool), foldhash::fast::RandomState>,
+    head: [Vec<u8>; FIXED_ARGUMENTS],
+    texts: Vec<&'a [u8]>,
+}
+
+impl<'a> Batch<'a> {
+    pub fn new(calls: impl Iterator<Item = &'a Call> + Clone) -> Self {
+        let size = calls.size_hint().0;
+        let keys = IndexSet::with_capacity_and_hasher(size, Default::default());
+        let mut batch = Self { keys, head: Default::default(), texts: Vec::new() };
+        // Strings come first, so that the script can read them with one MGET.
+        for call in calls.clone() {
+            let strings =
+                call.charges.iter().filter(|charge| !charge.rule.algorithm.keeps_entries());
+            let records = call.ticket.iter().flat_map(|ticket| [&ticket.grant, &ticket.request]);
+            let keys = strings.map(|charge| &charge.key).chain(records.flatten());
+            keys.for_each(|key| _ = batch.index(key, false));
+        }
+        let strings = batch.keys.len();
+        let (mut packed, mut now) = (Vec::with_capacity(size * 48), None);
+        for call in calls {
+            if let Some(at_us) = call.at_us.filter(|at_us| now != Some(*at_us)) {
+                now = Some(at_us);
+                packed.put_slice(&[CLOCK, 0]);
+                packed.put_f64_le(at_us as f64);
+            }
+            batch.put_call(&mut packed, call);
+        }
+        // Ids count up from here, and must stay within 40 bits.
+        let seed = rand::random_range(0..(1_u64 << 40) - (1 << 16));
+        batch.head = [packed, strings.to_string().into(), seed.to_string().into()];
+        batch
+    }
+
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.keys.iter().map(|key| key.0)
+    }
+
+    pub fn arguments(&self) -> impl Iterator<Item = &[u8]> {
+        self.head.iter().map(Vec::as_slice).chain(self.texts.iter().copied())
+    }
+
+    fn index(&mut self, key: &'a Key, is_set: bool) -> u16 {
+        self.keys.insert_full((key, is_set)).0 as u16 + 1
+    }
+
+    fn put_call(&mut self, packed: &mut Vec<u8>, call: &'a Call) {
+        packed.put_slice(&[call.kind as u8, call.charges.len() as u8]);
+        for Charge { key, rule, amount, shadow, has_unit, in_grant, .. } in &call.charges {
+            packed.put_slice(&[rule.algorithm as u8, u8::from(*shadow) + 2 * u8::from(*in_grant)]);
+            packed.put_u16_le(self.index(key, rule.algorithm.keeps_entries()));
+            let extra = match rule.algorithm {
+                Algorithm::SlidingLog => u64::from(*has_unit),
+                Algorithm::LeakyBucket => call.max_wait_us,
+                _ => u64::from(rule.cells),
+            };
+            for number in [rule.window_us, rule.limit, rule.capacity, *amount, extra] {
+                packed.put_f64_le(number as f64);
+            }
+        }
+        if let Some(ticket) = &call.ticket {
+            for key in [&ticket.grant, &ticket.request] {
+                packed.put_u16_le(key.as_ref().map_or(0, |key| self.index(key, false)));
+            }
+            if !ticket.text.is_empty() {
+                self.texts.push(&ticket.text);
+            }
+            packed.put_u16_le((FIXED_ARGUMENTS + self.texts.len()) as u16);
+            packed.put_f64_le(ticket.lease_us as f64);
+            packed.put_f64_le(ticket.life_us as f64);
+        }
+    }
+}
+
+/// A script call's reply, to be read by the calls of its batch in their order.
+pub struct Reply<'a> {
+    numbers: &'a [u8],
+    texts: std::slice::Iter<'a, Vec<u8>>,
+}
+
+impl<'a> Reply<'a> {
+    pub fn new(parts: &'a [Vec<u8>]) -> Self {
+        let mut texts = parts.iter();
+        Self { numbers: texts.next().map_or(&[], Vec::as_slice), texts }
+    }
+
+    /// The next call's outcome. Its charges get their usage.
+    pub fn read(&mut self, call: &mut Call) -> Outcome {
+        let verdict = match self.number()? {
+            -1 => Verdict::No,
+            -2 => return Err(StoreError::Damaged(self.text())),
+            -3 => return Ok(Verdict::Conflict),
+            -4 => {
+                let (hold_us, lease_us) = (self.number()? as u64, self.number()? as u64);
+                self.number()?; // The verdict of the inspection that follows.
+                Verdict::Replayed { hold_us, lease_us, grant: self.text() }
+            }
+            hold_us => Verdict::Yes { hold_us: hold_us as u64 },
+        };
+        if call.kind.admits() || call.kind == Kind::Inspect {
+            for charge in &mut call.charges {
+                charge.usage = Usage {
+                    used: self.number()? as u64,
+                    reset_after_us: self.number()? as u64,
+                    wait_us: u64::try_from(self.number()?).unwrap_or(Usage::NEVER),
+                };
+            }
+        }
+        Ok(verdict)
+    }
+
+    fn number(&mut self) -> Result<i64, StoreError> {
+        let number = self.numbers.try_get_f64_le().map(|number| number as i64);
+        number.map_err(|_| StoreError::Unavailable("the script's reply was cut short".into()))
+    }
+
+    fn text(&mut self) -> String {
+        self.texts.next().map(|text| String::from_utf8_lossy(text).into()).unwrap_or_default()
+    }
+}

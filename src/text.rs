@@ -1,0 +1,88 @@
+//! Reading what people type: files, durations and near-miss words.
+
+use std::fmt;
+use std::io::Read;
+use std::time::Duration;
+
+/// Reads UTF-8 without its byte order mark, and UTF-16 that has one as UTF-8.
+pub fn decoded(bytes: impl Read) -> impl Read {
+    encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+}
+
+/// Parses `60s`, `1 min`, `1.5h` or `1h 30m`, in either letter case.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let ambiguous = |unit: &str| {
+        unit == "M" || unit.starts_with(['y', 'Y']) || unit.to_lowercase().starts_with("mo")
+    };
+    if let Some(unit) = text.split(|c: char| !c.is_alphabetic()).find(|unit| ambiguous(unit)) {
+        return Err(format!(
+            "the unit {unit:?} in {text:?} has no one length; write minutes (\"1m\") or days (\"30d\")"
+        ));
+    }
+    humantime::parse_duration(text.trim().to_lowercase().as_str()).map_err(|_| {
+        format!(
+            "{text:?} is not a duration; write a number and a unit, such as \"60s\" or \"1 min\""
+        )
+    })
+}
+
+/// Microseconds as people write them, such as `1m 30s`.
+pub fn show_micros(micros: u64) -> String {
+    const DAY: u64 = 86_400_000_000;
+    let rest = humantime::format_duration(Duration::from_micros(micros % DAY));
+    match (micros / DAY, micros % DAY) {
+        (0, _) => rest.to_string(),
+        (days, 0) => format!("{days}d"),
+        (days, _) => format!("{days}d {rest}"),
+    }
+}
+
+/// A word in the one spelling that is compared: `Token-Bucket` and `tokenBucket` are the same.
+pub fn folded(word: &str) -> String {
+    word.chars().filter(|c| !matches!(c, '_' | '-' | ' ')).flat_map(char::to_lowercase).collect()
+}
+
+/// A caller's text for an error message: escaped, and short enough for a header.
+pub fn quoted(text: &str) -> impl fmt::Display {
+    fmt::from_fn(move |formatter| {
+        let shown = &text[..text.floor_char_boundary(64)];
+        write!(formatter, "{shown:?}{}", if shown.len() < text.len() { "…" } else { "" })
+    })
+}
+
+/// Parses JSON; an error names the field at fault.
+pub fn from_json<T: serde::de::DeserializeOwned>(json: &[u8]) -> Result<T, String> {
+    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+    // Keeping track of the path is slow, so only a second reading does.
+    serde_json::from_slice(json).map_err(|error| {
+        match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(
+            json,
+        )) {
+            Err(placed) if placed.path().iter().len() > 0 && error.is_data() => placed.to_string(),
+            _ => error.to_string(),
+        }
+    })
+}
+
+/// Advice for a `word` that is none of `choices`.
+pub fn suggest(word: &str, choices: &[&str]) -> String {
+    let word = folded(word);
+    let likeness = |choice: &str| strsim::jaro_winkler(&word, &folded(choice));
+    match choices.iter().map(|choice| (likeness(choice), choice)).max_by(|a, b| a.0.total_cmp(&b.0))
+    {
+        Some((likeness, best)) if likeness > 0.8 => format!("did you mean `{best}`?"),
+        _ => format!("use one of `{}`", choices.join("`, `")),
+    }
+}
+
+pub fn positive_duration(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?)
+        .filter(|time| !time.is_zero())
+        .ok_or_else(|| "it must be longer than 0".into())
+}
+
+/// Text for a terminal, with its control characters spelled out.
+pub fn plain(text: &str) -> String {
+    let shown = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.into() };
+    text.chars().map(shown).collect()
+}
