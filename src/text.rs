@@ -55,12 +55,16 @@ pub fn from_json<T: serde::de::DeserializeOwned>(json: &[u8]) -> Result<T, Strin
     let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
     // Keeping track of the path is slow, so only a second reading does.
     serde_json::from_slice(json).map_err(|error| {
-        match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(
-            json,
-        )) {
+        let again = &mut serde_json::Deserializer::from_slice(json);
+        let why = match serde_path_to_error::deserialize::<_, T>(again) {
             Err(placed) if placed.path().iter().len() > 0 && error.is_data() => placed.to_string(),
             _ => error.to_string(),
-        }
+        };
+        // The generated parser's words for a bad number.
+        why.replace(
+            "data did not match any variant of untagged enum Content",
+            "expected a whole number, 0 or more,",
+        )
     })
 }
 

@@ -1,7 +1,155 @@
+//! `weir simulate`.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+
+use super::pair;
+use crate::proto::AcquireRequest;
+use crate::simulate::traffic::Traffic;
+use crate::simulate::{BadLine, Event, Replay, Stop, chart, trace};
+use crate::{Policies, text};
+
+const EXAMPLES: &str = r#"Examples:
+  weir simulate --traffic '30 at 59s, 30 at 61s, 30 at 119s'
+  weir simulate --config weir.toml --traffic '500/s for 3m, 2000/s for 1s' --chart out.svg
+  weir simulate --config weir.toml --trace calls.jsonl --policy current,proposed
+
+A line of a trace is an AcquireRequest with its time, and optionally how it ended:
+  {"at": 0.5, "policy": "ai-chat", "key": "s1"}
+  {"at": "2027-01-02T09:30:00Z", "key": "s1", "units": {"tokens": 900}, "duration": 4, "used": {"tokens": 310}}"#;
+
 #[derive(clap::Args)]
-pub struct Simulate {}
+#[command(after_help = EXAMPLES)]
+pub struct Simulate {
+    /// The policy file. Without one, `ai-chat` is simulated.
+    #[arg(long, env = "WEIR_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A JSON Lines file of calls, or - for standard input.
+    #[arg(long, value_name = "FILE", required_unless_present = "traffic", conflicts_with = "Load")]
+    trace: Option<PathBuf>,
+    /// Send every call through each of these, side by side. [default: the policy that a call names, or else all]
+    #[arg(long = "policy", value_name = "NAME", value_delimiter = ',')]
+    policies: Vec<String>,
+    /// Print each answer as JSON, in the calls' order, in place of the summary.
+    #[arg(long)]
+    json: bool,
+    /// Draw offered and admitted calls over time.
+    #[arg(long, value_name = "FILE.svg")]
+    chart: Option<PathBuf>,
+    #[command(flatten)]
+    load: Load,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "A described load")]
+struct Load {
+    /// Phases with commas between: `500/s for 3m`, `idle for 10s`, `30 at 59s`.
+    #[arg(long, value_name = "PHASES")]
+    traffic: Option<Traffic>,
+    /// Play the phases this many times.
+    #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(1..))]
+    repeat: u32,
+    /// The calls take turns among this many keys.
+    #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u64).range(1..))]
+    keys: u64,
+    /// Each call's cost. [default: 1]
+    #[arg(long, value_name = "N")]
+    cost: Option<u64>,
+    /// An attribute of each call. Repeat it for more.
+    #[arg(long = "attr", value_name = "NAME=VALUE", value_parser = pair::<String>)]
+    attributes: Vec<(String, String)>,
+    /// A unit of each call. Repeat it for more.
+    #[arg(long = "unit", value_name = "NAME=N", value_parser = pair::<u64>)]
+    units: Vec<(String, u64)>,
+    /// How long each call keeps its slots. [default: until their lease ends]
+    #[arg(long, value_name = "TIME", value_parser = text::duration)]
+    duration: Option<Duration>,
+}
+
 impl Simulate {
     pub fn run(self) -> anyhow::Result<()> {
-        Ok(())
+        let policies = self
+            .config
+            .as_ref()
+            .map_or(Ok(Policies::built_in()), |path| Policies::load(path, false))?;
+        let mut output = BufWriter::with_capacity(64 * 1024, io::stdout().lock());
+        let replay = Replay::new(policies, &self.policies, self.json.then_some(&mut output))?;
+        let bar = progress_bar();
+        let (origin, result) = match (&self.trace, &self.load.traffic) {
+            (Some(path), _) => {
+                (path.display().to_string(), replay.run(trace::events(open(path, &bar)?)))
+            }
+            (None, traffic) => {
+                let traffic = traffic.as_ref().context("give --trace or --traffic")?;
+                let Load { repeat, keys, .. } = self.load;
+                traffic.check_bounds(repeat).map_err(anyhow::Error::msg)?;
+                bar.set_length(traffic.calls() * u64::from(repeat));
+                let pattern = self.load.pattern();
+                let events = traffic.events(repeat, keys, &pattern).inspect(|event| {
+                    if event.index % 4096 == 0 {
+                        bar.set_position(event.index);
+                    }
+                });
+                ("--traffic".into(), replay.run(events.map(Ok)))
+            }
+        };
+        bar.finish_and_clear();
+        let tallies = result.map_err(|stop| match stop {
+            Stop::Line(BadLine(0, why)) => {
+                anyhow!("{origin}: {why} (see --attr, --unit and --policy)")
+            }
+            Stop::Line(BadLine(line, why)) => anyhow!("{origin}:{line}: {}", text::plain(&why)),
+            Stop::Output(error) => error.into(),
+        })?;
+        if let Some(path) = &self.chart {
+            fs::write(path, chart::svg(&tallies)?)
+                .with_context(|| format!("{}: cannot be written", path.display()))?;
+        }
+        if !self.json {
+            let summaries: Vec<_> = tallies.iter().map(ToString::to_string).collect();
+            write!(
+                output,
+                "{}",
+                if tallies.is_empty() { "no calls\n".into() } else { summaries.join("\n") }
+            )?;
+        }
+        Ok(output.flush()?)
     }
+}
+
+impl Load {
+    fn pattern(&self) -> Event {
+        let request = AcquireRequest {
+            cost: self.cost,
+            attributes: self.attributes.iter().cloned().collect(),
+            units: self.units.iter().cloned().collect(),
+            ..Default::default()
+        };
+        let duration_us = self.duration.map(|duration| duration.as_micros().min(1 << 50) as u64);
+        Event { request, duration_us, ..Event::default() }
+    }
+}
+
+fn open(path: &Path, bar: &ProgressBar) -> anyhow::Result<Box<dyn Read>> {
+    if path == "-" {
+        bar.set_style(ProgressStyle::with_template("{spinner} {bytes} read")?);
+        return Ok(Box::new(bar.wrap_read(io::stdin())));
+    }
+    let file = File::open(path).with_context(|| format!("{}: cannot be read", path.display()))?;
+    bar.set_length(file.metadata()?.len());
+    Ok(Box::new(bar.wrap_read(file)))
+}
+
+/// Drawn only at a terminal.
+fn progress_bar() -> ProgressBar {
+    let style = ProgressStyle::with_template("{wide_bar} {percent}%, {eta} left")
+        .expect("a valid template");
+    ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr_with_hz(5))
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear)
 }

@@ -104,7 +104,7 @@ impl Grant {
         request_digest: Option<Digest>,
     ) -> Result<(String, Ticket), String> {
         self.nonce = rand::random::<[u8; 16]>().into();
-        self.policy = request.policy.clone();
+        self.policy = subject.served.policy.name.clone();
         self.inline = subject.served.policy.inline;
         self.shard = subject.shard.into();
         self.reserve = request.reserve;

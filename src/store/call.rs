@@ -117,6 +117,15 @@ pub enum Verdict {
     Conflict,
 }
 
+impl Verdict {
+    pub fn hold_us(&self) -> u64 {
+        match self {
+            Self::Yes { hold_us } | Self::Replayed { hold_us, .. } => *hold_us,
+            Self::No | Self::Conflict => 0,
+        }
+    }
+}
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
     /// The store did not answer, so the call may or may not have run.

@@ -16,7 +16,7 @@ use crate::metrics::Metrics;
 const MAX_WAITING: usize = 12_288;
 /// Both bound how long one script call holds Redis.
 pub const MAX_BATCH_CALLS: usize = 128;
-const MAX_BATCH_CHARGES: usize = 256;
+pub const MAX_BATCH_CHARGES: usize = 256;
 
 const FULL: StoreError = StoreError::Overloaded("this node's queue is full; retry or add nodes");
 const STALE: StoreError = StoreError::Overloaded("the call waited too long in a busy queue; retry");

@@ -29,14 +29,12 @@ impl Engine {
         Self { lua, script, keyspace, max_bytes }
     }
 
-    /// Decides one batch. Every call must have its time.
-    pub fn run(&mut self, calls: &mut [&mut Call]) -> Vec<Outcome> {
+    /// Decides one batch. Every call must have its time; keys expire by `now_us`.
+    pub fn run(&mut self, calls: &mut [&mut Call], now_us: u64) -> Vec<Outcome> {
         let fits: Vec<bool> = {
             let mut keyspace = self.keyspace.lock();
             // Sweeping faster than keys can be made keeps the dead a fraction of the live.
-            if let Some(now_us) = calls.first().and_then(|call| call.at_us)
-                && keyspace.len() > FEW_KEYS
-            {
+            if keyspace.len() > FEW_KEYS {
                 let keys: usize = calls.iter().map(|call| call.charges.len() + 1).sum();
                 keyspace.sweep(now_us / 1000, 2 * keys);
             }

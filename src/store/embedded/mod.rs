@@ -43,21 +43,21 @@ impl Embedded {
 async fn work(mut engine: Engine, queue: Arc<Queue>, clock: Option<ManualClock>, metrics: Metrics) {
     let mut sweeps = tokio::time::interval(SWEEP_EVERY);
     sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    // As in Redis, expiry follows the real clock, which a manual one is ahead of.
+    let expiry_clock = |now: u64| clock.as_ref().map_or(now, |clock| clock.now().min(now));
     loop {
         tokio::select! {
             mut jobs = queue.take() => {
                 let now = system_micros();
                 let mut calls: Vec<_> = jobs.iter_mut().map(|job| &mut job.call).collect();
                 calls.iter_mut().for_each(|call| call.at_us = call.at_us.or(Some(now)));
-                let outcomes = engine.run(&mut calls);
+                let outcomes = engine.run(&mut calls, expiry_clock(now));
                 jobs.into_iter().zip(outcomes).for_each(|(job, outcome)| job.finish(outcome));
                 // A long queue must not keep the answers from being sent.
                 tokio::task::coop::consume_budget().await;
             }
             _ = sweeps.tick() => {
-                // As in Redis, expiry follows the real clock, which a manual one is ahead of.
-                let now = clock.as_ref().map_or(u64::MAX, ManualClock::now).min(system_micros());
-                engine.sweep(now, KEYS_A_SWEEP);
+                engine.sweep(expiry_clock(system_micros()), KEYS_A_SWEEP);
                 metrics.embedded_keys.set(engine.keys() as i64);
             }
         }

@@ -1,0 +1,81 @@
+//! A tally, as people read it.
+
+use std::fmt::{Display, Formatter, Result};
+
+use indicatif::HumanCount;
+
+use super::tally::{LimitTally, Tally, Waits};
+use crate::text::{plain, quoted, show_micros};
+
+const KEYS_SHOWN: usize = 5;
+
+impl Display for Tally {
+    fn fmt(&self, out: &mut Formatter) -> Result {
+        let denied = self.offered - self.admitted - self.replayed;
+        let share = |count: u64| {
+            format!("{} ({:.1}%)", HumanCount(count), 100.0 * count as f64 / self.offered as f64)
+        };
+        writeln!(out, "{}", plain(&self.policy))?;
+        writeln!(out, "  offered      {}", HumanCount(self.offered))?;
+        writeln!(out, "  admitted     {}", share(self.admitted))?;
+        if self.replayed > 0 {
+            writeln!(out, "  replayed     {}", share(self.replayed))?;
+        }
+        writeln!(out, "  denied       {}", share(denied))?;
+        for (label, waits) in [("retry after ", &self.retry_after), ("held        ", &self.held)] {
+            if waits.count > 0 {
+                writeln!(out, "  {label} {waits}")?;
+            }
+        }
+        let mut keys: Vec<_> = self.denials_by_key.iter().collect();
+        keys.sort_unstable_by_key(|(key, count)| (std::cmp::Reverse(**count), *key));
+        let at_least = if self.has_forgotten_keys { "at least " } else { "" };
+        let key = |(key, count): &(&String, &u64)| {
+            format!("{} ({at_least}{})", quoted(key), HumanCount(**count))
+        };
+        if !keys.is_empty() {
+            writeln!(
+                out,
+                "  denied most  {}",
+                keys.iter().take(KEYS_SHOWN).map(key).collect::<Vec<_>>().join(", ")
+            )?;
+        }
+        self.limits.iter().try_for_each(|limit| write!(out, "{limit}"))
+    }
+}
+
+impl Display for LimitTally {
+    fn fmt(&self, out: &mut Formatter) -> Result {
+        let (denied, most) = (HumanCount(self.denied), HumanCount(self.spans.most));
+        writeln!(
+            out,
+            "  limit {}: {} ({})",
+            plain(&self.name),
+            plain(&self.meaning),
+            self.rule.algorithm.name()
+        )?;
+        let verb = if self.shadow { "would have denied" } else { "denied" };
+        match self.rule.algorithm.has_window() {
+            true => writeln!(
+                out,
+                "    {verb} {denied}; the most admitted in any {} was {most}",
+                show_micros(self.rule.window_us)
+            ),
+            false => writeln!(out, "    {verb} {denied}; the most open at once was {most}"),
+        }
+    }
+}
+
+impl Display for Waits {
+    fn fmt(&self, out: &mut Formatter) -> Result {
+        let time = |micros: u64| show_micros(micros.div_ceil(1000) * 1000);
+        let mean_us = (self.sum_us / u128::from(self.count)) as u64;
+        write!(
+            out,
+            "{} on average, {} at most, for {} calls",
+            time(mean_us),
+            time(self.longest_us),
+            HumanCount(self.count)
+        )
+    }
+}

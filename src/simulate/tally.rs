@@ -1,0 +1,137 @@
+//! What one policy did with its calls, in memory that does not grow with their number.
+
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::Event;
+use super::spans::Spans;
+use super::timeline::Timeline;
+use crate::policy::{Algorithm, Limit, Policy, Rule};
+use crate::proto::{AcquireResponse, ProtoDuration};
+use crate::store::Charge;
+
+const MAX_DENIED_KEYS: usize = 50_000;
+
+#[derive(Default)]
+pub struct Tally {
+    pub(super) policy: String,
+    pub(super) offered: u64,
+    pub(super) admitted: u64,
+    pub(super) replayed: u64,
+    pub(super) limits: Vec<LimitTally>,
+    pub(super) denials_by_key: HashMap<String, u64>,
+    /// Keys that were seldom denied have been forgotten, so the counts may be low.
+    pub(super) has_forgotten_keys: bool,
+    pub(super) retry_after: Waits,
+    pub(super) held: Waits,
+    pub(super) offered_cost: Timeline,
+    pub(super) admitted_cost: Timeline,
+}
+
+pub(super) struct LimitTally {
+    pub name: String,
+    pub meaning: String,
+    pub rule: Rule,
+    pub shadow: bool,
+    pub counts_cost: bool,
+    pub denied: u64,
+    /// For a concurrency limit, `most` is the most slots held at once.
+    pub spans: Spans,
+}
+
+#[derive(Default)]
+pub(super) struct Waits {
+    pub count: u64,
+    pub sum_us: u128,
+    pub longest_us: u64,
+}
+
+impl Tally {
+    pub(super) fn new(policy: &str) -> Self {
+        Self { policy: policy.into(), ..Self::default() }
+    }
+
+    pub(super) fn add(
+        &mut self,
+        event: &Event,
+        policy: &Policy,
+        charges: &[Charge],
+        response: &AcquireResponse,
+    ) {
+        self.offered += 1;
+        if response.replayed {
+            self.replayed += 1;
+            return;
+        }
+        let (now_us, cost) = (event.at_us, event.request.cost.unwrap_or(1));
+        let turn_us = now_us + self.held.add(response.waited);
+        self.retry_after.add(response.retry_after);
+        self.offered_cost.add(now_us, now_us, cost);
+        if response.allowed {
+            self.admitted += 1;
+            self.admitted_cost.add(now_us, turn_us, cost);
+        } else {
+            self.count_denial(&event.request.key);
+        }
+        for charge in charges {
+            let limit = &policy.limits[charge.limit];
+            let tally = self.limit(limit);
+            tally.denied += u64::from(
+                response.denied_by == limit.name || (limit.shadow && charge.usage.wait_us != 0),
+            );
+            let amount = event.used.get(&limit.unit).copied().unwrap_or(charge.amount);
+            match charge.rule.algorithm {
+                _ if !response.allowed => {}
+                Algorithm::Concurrency => {
+                    tally.spans.most = tally.spans.most.max(charge.usage.used)
+                }
+                Algorithm::LeakyBucket => {
+                    tally.spans.add(&charge.key, now_us, turn_us, amount, charge.rule.window_us)
+                }
+                _ => tally.spans.add(&charge.key, now_us, now_us, amount, charge.rule.window_us),
+            }
+        }
+    }
+
+    fn limit(&mut self, limit: &Limit) -> &mut LimitTally {
+        let index =
+            self.limits.iter().position(|tally| tally.name == limit.name).unwrap_or_else(|| {
+                self.limits.push(LimitTally {
+                    name: limit.name.clone(),
+                    meaning: limit.to_string(),
+                    rule: limit.rule,
+                    shadow: limit.shadow,
+                    counts_cost: limit.unit.is_empty() && limit.rule.algorithm.has_window(),
+                    denied: 0,
+                    spans: Spans::default(),
+                });
+                self.limits.len() - 1
+            });
+        &mut self.limits[index]
+    }
+
+    fn count_denial(&mut self, key: &str) {
+        if let Some(count) = self.denials_by_key.get_mut(key) {
+            return *count += 1;
+        }
+        if self.denials_by_key.len() >= MAX_DENIED_KEYS {
+            let mut counts: Vec<_> = self.denials_by_key.values().copied().collect();
+            let median = *counts.select_nth_unstable(MAX_DENIED_KEYS / 2).1;
+            self.denials_by_key.retain(|_, count| *count > median);
+            self.has_forgotten_keys = true;
+        }
+        self.denials_by_key.insert(key.into(), 1);
+    }
+}
+
+impl Waits {
+    /// Returns the wait, which is 0 if there was none.
+    fn add(&mut self, wait: Option<ProtoDuration>) -> u64 {
+        let Some(wait) = wait.and_then(|wait| Duration::try_from(wait).ok()) else { return 0 };
+        self.count += 1;
+        self.sum_us += wait.as_micros();
+        self.longest_us = self.longest_us.max(wait.as_micros() as u64);
+        wait.as_micros() as u64
+    }
+}
