@@ -1,0 +1,46 @@
+"""The two ways in which a call is not admitted."""
+
+import math
+
+import grpc
+
+from weir.v1.limiter_pb2 import REASON_EXCEEDS_CAPACITY, AcquireResponse
+
+
+class WeirError(Exception):
+    """There was no decision: the request is wrong, or Weir or its store is out of reach."""
+
+    def __init__(self, code: grpc.StatusCode, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.message} ({self.code.name})"
+
+
+class RateLimited(Exception):
+    """A limit denied the call."""
+
+    def __init__(self, response: AcquireResponse) -> None:
+        super().__init__(response)
+        self.response = response
+
+    @property
+    def retry_after(self) -> float | None:
+        """Seconds until the same call would pass, or None if no wait is known to help."""
+        if not self.response.HasField("retry_after"):
+            return None
+        return self.response.retry_after.ToTimedelta().total_seconds()
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """What to send with a 429."""
+        return {} if self.retry_after is None else {"Retry-After": str(math.ceil(self.retry_after))}
+
+    def __str__(self) -> str:
+        if self.retry_after is not None:
+            return f"rate limit reached; retry in {math.ceil(self.retry_after)} s"
+        if self.response.reason == REASON_EXCEEDS_CAPACITY:
+            return "this is more than the rate limit can ever admit"
+        return "the rate limiter cannot admit calls now"

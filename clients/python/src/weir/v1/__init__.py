@@ -1,0 +1,1 @@
+"""The messages generated from limiter.proto."""
