@@ -1,0 +1,257 @@
+//! Each algorithm's answers over time.
+
+use weir::proto::Reason;
+
+use crate::rig::*;
+
+on_both_stores!(
+    sliding_kinds_have_no_edge_burst,
+    a_fixed_window_has_its_edge_burst,
+    a_cell_lives_until_its_latest_admission_is_a_window_old,
+    a_token_bucket_starts_full_and_refills,
+    a_leaky_bucket_gives_turns,
+    a_leaky_bucket_respects_max_wait_and_the_deadline,
+    short_bursts_pass_and_a_flood_does_not,
+    a_denial_charges_no_limit,
+    a_short_refill_is_not_rounded_away,
+    calls_in_one_microsecond_count_apart,
+    a_partial_refill_is_kept,
+    the_largest_numbers_are_exact,
+    a_limit_of_one,
+    a_cost_above_the_limit_never_fits,
+    the_wait_is_for_the_entry_that_makes_room,
+    a_changed_limit_keeps_usage,
+    a_clock_that_steps_back_grants_nothing,
+    separators_in_attributes_do_not_merge_quotas,
+    a_fast_bucket_admits_only_its_burst,
+    cost_zero_only_checks_and_limit_zero_blocks,
+);
+
+async fn sliding_kinds_have_no_edge_burst(store: Store) {
+    for algorithm in ["sliding_log", "sliding_window"] {
+        let rig = Rig::start(
+            store,
+            &one(&format!("algorithm = '{algorithm}', limit = 30, window = '60s'")),
+        )
+        .await;
+        assert_eq!(rig.at(59.0).passing(30, call()).await, 30);
+        assert_eq!(rig.at(61.0).passing(30, call()).await, 0);
+        let denial = rig.acquire(call()).await;
+        assert_eq!(
+            (denial.reason(), seconds(denial.retry_after), &*denial.denied_by),
+            (Reason::LimitReached, 58.0, "a")
+        );
+        assert_eq!(rig.at(118.999_999).passing(1, call()).await, 0);
+        assert_eq!(rig.at(119.0).passing(31, call()).await, 30);
+    }
+}
+
+async fn a_fixed_window_has_its_edge_burst(store: Store) {
+    let rig =
+        Rig::start(store, &one("algorithm = 'fixed_window', limit = 100, window = '1s'")).await;
+    assert_eq!(rig.at(0.99).passing(150, call()).await, 100);
+    assert_eq!(rig.at(1.01).passing(150, call()).await, 100);
+}
+
+async fn a_cell_lives_until_its_latest_admission_is_a_window_old(store: Store) {
+    let rig =
+        Rig::start(store, &one("algorithm = 'sliding_window', limit = 100, window = '1s'")).await;
+    for (at, passing) in [(0.099, 100), (1.0, 0), (1.099, 100)] {
+        assert_eq!(rig.at(at).passing(100, call()).await, passing, "at {at}");
+    }
+}
+
+async fn a_token_bucket_starts_full_and_refills(store: Store) {
+    let rig = Rig::start(
+        store,
+        &one("algorithm = 'token_bucket', limit = 10, window = '1s', burst = 20"),
+    )
+    .await;
+    assert_eq!(rig.at(0.0).passing(25, call()).await, 20);
+    assert_eq!(rig.at(1.0).passing(25, call()).await, 10);
+}
+
+const LEAKY: &str = "algorithm = 'leaky_bucket', limit = 10, window = '1s', queue = 5";
+
+async fn a_leaky_bucket_gives_turns(store: Store) {
+    let rig = Rig::start(store, &one(LEAKY)).await;
+    assert_eq!(rig.acquire(call().with_cost(7)).await.reason(), Reason::ExceedsCapacity);
+    for turn in [0.0, 0.1, 0.2, 0.3, 0.4, 0.5] {
+        let answer = rig.acquire(call()).await;
+        assert_eq!((answer.allowed, seconds(answer.waited)), (true, turn));
+    }
+    for _ in 0..4 {
+        let answer = rig.acquire(call()).await;
+        assert_eq!((answer.allowed, seconds(answer.retry_after)), (false, 0.1));
+    }
+}
+
+async fn a_leaky_bucket_respects_max_wait_and_the_deadline(store: Store) {
+    let rig = Rig::start(
+        store,
+        &one("algorithm = 'leaky_bucket', limit = 1, window = '100s', queue = 3"),
+    )
+    .await;
+    let waiting = |seconds| weir::proto::AcquireRequest {
+        max_wait: Some(std::time::Duration::from_secs(seconds).into()),
+        ..call()
+    };
+    assert!(rig.acquire(waiting(0)).await.allowed);
+    assert_eq!(seconds(rig.acquire(waiting(40)).await.retry_after), 60.0);
+    let mut hurried = tonic::Request::new(call());
+    hurried.set_timeout(std::time::Duration::from_secs(50));
+    assert!(!rig.stub.clone().acquire(hurried).await.unwrap().into_inner().allowed);
+    assert_eq!(seconds(rig.acquire(waiting(100)).await.waited), 100.0);
+}
+
+/// A hundredth of the rates in `examples/policies/bursty-api.toml`; `simulate` runs them in full.
+async fn short_bursts_pass_and_a_flood_does_not(store: Store) {
+    let bucket = "algorithm = 'token_bucket', limit = 10, window = '1s', burst = 20";
+    let window = "algorithm = 'sliding_window', limit = 480, window = '60s'";
+    let rig = Rig::start(store, &policy(&[("bucket", bucket), ("window", window)])).await;
+    let (mut start, mut admitted) = (0.0, Vec::new());
+    for (rate, length, is_flood) in
+        [(5, 179, false), (20, 1, false), (5, 179, false), (20, 1, false), (20, 300, true)]
+    {
+        for index in 0..rate * length {
+            let at = start + f64::from(index) / f64::from(rate);
+            let allowed = rig.at(at).acquire(call()).await.allowed;
+            assert!(allowed || is_flood, "at {at}");
+            admitted.extend(allowed.then_some(rig.clock.now()));
+        }
+        start += f64::from(length);
+    }
+    assert!(admitted.len() > 1830 + 4 * 480);
+    assert!(admitted.windows(481).all(|calls| calls[480] - calls[0] >= 60_000_000));
+}
+
+async fn a_denial_charges_no_limit(store: Store) {
+    let group = "algorithm = 'fixed_window', limit = 6, window = '60s', per = ['group']";
+    let route = "limit = 2, window = '60s', when = { route = 'A' }";
+    let rig = Rig::start(store, &policy(&[("group", group), ("route", route)])).await;
+    let on = |route| call().with_attribute("group", "g").with_attribute("route", route);
+    assert_eq!(rig.passing(5, on("A")).await, 2);
+    assert_eq!(rig.passing(5, on("B")).await, 4);
+}
+
+async fn a_short_refill_is_not_rounded_away(store: Store) {
+    let rig =
+        Rig::start(store, &one("algorithm = 'token_bucket', limit = 3, window = '1s', burst = 1"))
+            .await;
+    for tick in 0..10 {
+        assert_eq!(rig.at(f64::from(tick) / 100.0).acquire(call()).await.allowed, tick == 0);
+    }
+}
+
+async fn calls_in_one_microsecond_count_apart(store: Store) {
+    let rig = Rig::start(store, &one("limit = 5, window = '60s'")).await;
+    let mut passed = 0;
+    for _ in 0..10 {
+        passed += rig.passing(2, call()).await;
+    }
+    assert_eq!(passed, 5);
+}
+
+async fn a_partial_refill_is_kept(store: Store) {
+    let rig =
+        Rig::start(store, &one("algorithm = 'token_bucket', limit = 1, window = '3s', burst = 10"))
+            .await;
+    for at in 0..=15 {
+        assert_eq!(rig.at(at.into()).acquire(call()).await.allowed, at != 14, "at {at}");
+    }
+}
+
+async fn the_largest_numbers_are_exact(store: Store) {
+    for algorithm in ["fixed_window", "sliding_window", "token_bucket"] {
+        let rig = Rig::start(
+            store,
+            &one(&format!("algorithm = '{algorithm}', limit = 1_000_000_000_000, window = '24h'")),
+        )
+        .await;
+        assert_eq!(rig.acquire(call()).await.limits[0].remaining, 999_999_999_999);
+    }
+}
+
+async fn a_limit_of_one(store: Store) {
+    for algorithm in ["sliding_log", "sliding_window"] {
+        let rig = Rig::start(
+            store,
+            &one(&format!("algorithm = '{algorithm}', limit = 1, window = '10s'")),
+        )
+        .await;
+        assert!(rig.at(0.0).acquire(call()).await.allowed);
+        let denial = rig.at(0.4).acquire(call()).await;
+        assert_eq!((seconds(denial.retry_after), denial.retry_after_seconds()), (9.6, Some(10)));
+        assert!(!rig.at(1.0).acquire(call()).await.allowed);
+        assert!(rig.at(10.0).acquire(call()).await.allowed);
+    }
+}
+
+async fn a_cost_above_the_limit_never_fits(store: Store) {
+    let rig = Rig::start(store, &one("limit = 10, window = '60s'")).await;
+    assert!(rig.acquire(call().with_cost(4)).await.allowed);
+    let denial = rig.acquire(call().with_cost(50)).await;
+    assert_eq!((denial.reason(), denial.retry_after), (Reason::ExceedsCapacity, None));
+    assert!(rig.acquire(call().with_cost(6)).await.allowed);
+}
+
+async fn the_wait_is_for_the_entry_that_makes_room(store: Store) {
+    let rig = Rig::start(store, &one("limit = 3, window = '60s'")).await;
+    for at in [0.0, 15.0, 20.0] {
+        assert!(rig.at(at).acquire(call()).await.allowed);
+    }
+    assert_eq!(seconds(rig.at(25.0).acquire(call().with_cost(2)).await.retry_after), 50.0);
+}
+
+async fn a_changed_limit_keeps_usage(store: Store) {
+    for algorithm in ["sliding_log", "sliding_window", "fixed_window", "token_bucket"] {
+        let limit =
+            |limit| one(&format!("algorithm = '{algorithm}', limit = {limit}, window = '60s'"));
+        let rig = Rig::start(store, &limit(100)).await;
+        assert_eq!(rig.passing(5, call()).await, 5);
+        rig.reload(&limit(3));
+        let denial = rig.acquire(call()).await;
+        assert_eq!((denial.allowed, denial.limits[0].remaining), (false, 0));
+        rig.reload(&limit(7));
+        assert_eq!(rig.passing(5, call()).await, 2, "{algorithm}");
+    }
+}
+
+async fn a_clock_that_steps_back_grants_nothing(store: Store) {
+    let rig =
+        Rig::start(store, &one("algorithm = 'token_bucket', limit = 1, window = '1s', burst = 5"))
+            .await;
+    assert_eq!(rig.at(100.0).passing(5, call()).await, 5);
+    assert_eq!(seconds(rig.at(90.0).acquire(call()).await.retry_after), 11.0);
+    assert_eq!(rig.at(100.5).passing(5, call()).await, 0);
+}
+
+async fn separators_in_attributes_do_not_merge_quotas(store: Store) {
+    let rig = Rig::start(store, &one("limit = 1, window = '60s', per = ['a', 'b']")).await;
+    for (a, b) in [("x:y", "z"), ("x", "y:z"), ("x\0", "{y}"), ("x", "\0{y}")] {
+        assert_eq!(rig.passing(2, call().with_attribute("a", a).with_attribute("b", b)).await, 1);
+    }
+}
+
+async fn a_fast_bucket_admits_only_its_burst(store: Store) {
+    let rig = Rig::start(
+        store,
+        &one("algorithm = 'token_bucket', limit = 3_000_000, window = '1s', burst = 1000"),
+    )
+    .await;
+    assert_eq!(rig.passing(2000, call()).await, 1000);
+}
+
+async fn cost_zero_only_checks_and_limit_zero_blocks(store: Store) {
+    let rig = Rig::start(
+        store,
+        &one("limit = 1, window = '60s', overrides = [{ when = { key = 'banned' }, limit = 0 }]"),
+    )
+    .await;
+    assert_eq!(rig.passing(3, call().with_cost(0)).await, 3);
+    assert!(rig.redis.iter().all(|redis| redis.keys().is_empty()));
+    assert_eq!(rig.passing(2, call()).await, 1);
+    assert!(rig.acquire(call().with_cost(0)).await.allowed);
+    let banned = weir::proto::AcquireRequest::new("p", "banned").with_cost(0);
+    assert_eq!(rig.acquire(banned).await.reason(), Reason::ExceedsCapacity);
+}

@@ -1,0 +1,165 @@
+//! Envoy's protocol, by itself and through a real Envoy.
+
+use std::process::Command;
+
+use tonic::Status;
+use weir::proto::envoy::rate_limit_descriptor::{Entry, RateLimitOverride};
+use weir::proto::envoy::rate_limit_response::Code;
+use weir::proto::envoy::rate_limit_service_client::RateLimitServiceClient;
+use weir::proto::envoy::*;
+
+use crate::rig::*;
+use crate::support::node::{Node, connection, http};
+use crate::support::process::{Folder, Process, free_port};
+use crate::support::{python_tool, read};
+
+pub fn descriptor(entries: &[(&str, &str)]) -> RateLimitDescriptor {
+    let entries = entries
+        .iter()
+        .map(|(key, value)| Entry { key: key.to_string(), value: value.to_string() })
+        .collect();
+    RateLimitDescriptor { entries, ..Default::default() }
+}
+
+pub async fn ask(
+    port: u16,
+    domain: &str,
+    descriptors: Vec<RateLimitDescriptor>,
+) -> Result<RateLimitResponse, Status> {
+    let request = RateLimitRequest { domain: domain.into(), descriptors, hits_addend: 0 };
+    Ok(RateLimitServiceClient::new(connection(port)).should_rate_limit(request).await?.into_inner())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn real_envoy_limits_each_session_and_no_header_gets_past() {
+    let mut node = Node::start("", "");
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (port, upstream) = (free_port(), listener.local_addr().unwrap().port());
+    tokio::spawn(
+        axum::serve(listener, axum::Router::new().fallback(async || "upstream")).into_future(),
+    );
+    let mut config = read("examples/envoy/envoy.yaml");
+    for (example, port) in [(10000, port), (8000, upstream), (50051, node.port)] {
+        config =
+            config.replace(&format!("port_value: {example} "), &format!("port_value:  {port} "));
+    }
+    let (folder, mut command) = (Folder::new(), Command::new(python_tool("envoy")));
+    command.args([
+        "--disable-hot-restart",
+        "--concurrency",
+        "1",
+        "-c",
+        &folder.write("envoy.yaml", config),
+    ]);
+    let mut envoy = Process::start(command, folder);
+    envoy.wait_for_port(port);
+
+    let get = |session: &str| http(port, "GET /", &[&format!("x-session-id: {session}")], "");
+    for remaining in (0..30).rev() {
+        let answer = get("s1");
+        assert_eq!(
+            (&*answer.body, answer.header("x-ratelimit-remaining")),
+            ("upstream", Some(&*remaining.to_string()))
+        );
+    }
+    let denial = get("s1");
+    assert_eq!((denial.code, denial.header("x-ratelimit-remaining")), (429, Some("0")));
+    assert!(
+        denial.header("x-ratelimit-limit").unwrap().starts_with("30, 30;w=60"),
+        "{}",
+        denial.head
+    );
+    assert!((1..=60).contains(&denial.header("retry-after").unwrap().parse::<u32>().unwrap()));
+    assert_eq!(denial.header("retry-after"), denial.header("x-ratelimit-reset"));
+    assert_eq!(get("s2").code, 200);
+    for session in ["x".repeat(2000), "x".repeat(50_000), String::new()] {
+        assert_eq!(get(&session).code, 429);
+    }
+    assert_eq!(http(port, "GET /", &[], "").code, 429);
+    let not_utf8 = format!(
+        "curl -s -o body -w '%{{http_code}}' --noproxy '*' -H \"x-session-id: $(printf '\\377')\" 127.0.0.1:{port}"
+    );
+    let codes: Vec<_> = (0..31)
+        .map(|_| {
+            Command::new("sh")
+                .args(["-c", &not_utf8])
+                .current_dir(envoy.folder.0.path())
+                .output()
+                .unwrap()
+                .stdout
+        })
+        .collect();
+    assert_eq!(codes[30], b"429");
+    assert!(
+        node.metric("weir_envoy_refusals_total") >= 4.0
+            && node.process.log().contains("`key` is 2000 bytes")
+    );
+    node.process.kill();
+    assert_eq!(get("s3").code, 500);
+}
+
+#[tokio::test]
+async fn descriptors_have_costs_inline_limits_and_the_tightest_status() {
+    let limits = [
+        ("wide", "algorithm = 'fixed_window', limit = 1_000_000_000_000, window = '1d'"),
+        ("tight", "limit = 5, window = '10s', when = { route = 'a' }"),
+        ("trial", "limit = 0, window = '1s', shadow = true"),
+    ];
+    let rig = Rig::start(Store::Embedded, &policy(&limits)).await;
+    let costing = |route, hits: u64| RateLimitDescriptor {
+        hits_addend: Some(hits.into()),
+        ..descriptor(&[("policy", "p"), ("key", "k"), ("route", route)])
+    };
+    let inline = RateLimitDescriptor {
+        limit: Some(RateLimitOverride { requests_per_unit: 1, unit: Unit::Minute.into() }),
+        ..descriptor(&[("path", "/x"), ("path", "/y")])
+    };
+    let answer =
+        ask(rig.port, "p", vec![costing("a", 3), costing("b", 0), inline.clone()]).await.unwrap();
+    let summary = |status: &rate_limit_response::DescriptorStatus| {
+        let limit = status.current_limit.as_ref().unwrap();
+        (
+            status.code(),
+            limit.requests_per_unit,
+            limit.unit(),
+            status.limit_remaining,
+            seconds(status.duration_until_reset),
+        )
+    };
+    let expected = [
+        (Code::Ok, 5, Unit::Unknown, 2, 10.0),
+        (Code::Ok, u32::MAX, Unit::Day, u32::MAX, 86_400.0),
+        (Code::Ok, 1, Unit::Minute, 0, 60.0),
+    ];
+    assert_eq!(answer.statuses.iter().map(summary).collect::<Vec<_>>(), expected);
+    let answer = ask(rig.at(0.4).port, "p", vec![costing("a", 0), inline]).await.unwrap();
+    assert_eq!((answer.overall_code(), answer.statuses[0].code()), (Code::OverLimit, Code::Ok));
+    assert_eq!(summary(&answer.statuses[1]), (Code::OverLimit, 1, Unit::Minute, 0, 60.0));
+}
+
+#[tokio::test]
+async fn what_cannot_be_decided_is_over_the_limit_and_charges_nothing() {
+    let policies = "[policies]\np.limits.a = { limit = 5, window = '1m' }\n\
+        tokens.limits.a = { limit = 5, window = '1m', unit = 'tokens' }\n\
+        slots.limits.a = { algorithm = 'concurrency', limit = 5 }";
+    let rig = Rig::start(Store::Embedded, policies).await;
+    let good = || descriptor(&[("key", "k")]);
+    let bad = [
+        descriptor(&[]),
+        descriptor(&[("key", "a"), ("key", "b")]),
+        descriptor(&[("key", &"x".repeat(70_000))]),
+        descriptor(&[("key", "k"), ("policy", "unknown")]),
+        descriptor(&[("key", "k"), ("policy", "tokens")]),
+        descriptor(&[("key", "k"), ("policy", "slots")]),
+        RateLimitDescriptor { is_negative_hits: true, ..good() },
+        RateLimitDescriptor { hits_addend: Some(u64::MAX.into()), ..good() },
+        RateLimitDescriptor { limit: Some(RateLimitOverride::default()), ..good() },
+    ];
+    for descriptors in bad.map(|bad| vec![good(), bad]).into_iter().chain([vec![]]) {
+        assert_eq!(ask(rig.port, "p", descriptors).await.unwrap().overall_code(), Code::OverLimit);
+    }
+    assert_eq!(rig.remaining(call()).await, [5]);
+    assert!(
+        crate::doors::get(&rig, "/metrics").await.body.contains("weir_envoy_refusals_total 10\n")
+    );
+}

@@ -1,0 +1,26 @@
+//! Every test, in one program so that the library is linked once.
+
+#[macro_use]
+mod rig;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod algorithms;
+mod client;
+mod command;
+mod docs;
+mod doors;
+mod envoy;
+mod faults;
+mod fleet;
+mod grants;
+mod lifecycle;
+mod observability;
+mod oracle;
+mod overload;
+mod policy_files;
+mod requests;
+mod security;
+mod simulate;
+mod stored_format;
+mod traffic;

@@ -1,0 +1,285 @@
+//! A policy over meters: all or nothing, grants and repeats.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use weir::proto::{AcquireResponse, LimitStatus, ProtoDuration, Reason};
+
+use super::meter::{Kind, Meter, Receipt, Rule};
+use super::story::{Ask, Spec};
+
+const NEVER: i128 = i128::MAX;
+const MINUTE: i128 = 60_000_000;
+
+#[derive(Clone, Default)]
+pub struct Model {
+    pub specs: Vec<Spec>,
+    /// By limit and key.
+    meters: HashMap<(usize, u8), Meter>,
+    pub grants: Vec<Grant>,
+    /// By key and request id.
+    requests: HashMap<(u8, u8), Request>,
+    ids: u64,
+}
+
+#[derive(Clone)]
+pub struct Grant {
+    pub text: String,
+    pub ask: Ask,
+    /// Each with its limit, its rule then, and its receipt if it was charged anything.
+    parts: Vec<(usize, Rule, Option<Receipt>)>,
+    lease: i128,
+    life: i128,
+    start: i128,
+    is_settled: bool,
+}
+
+#[derive(Clone)]
+struct Request {
+    ask: Ask,
+    turn: i128,
+    grant: Option<usize>,
+}
+
+pub fn duration(micros: i128) -> Option<ProtoDuration> {
+    Some(Duration::from_micros(micros as u64).into())
+}
+
+fn if_any(micros: i128) -> Option<ProtoDuration> {
+    duration(micros).filter(|_| micros > 0)
+}
+
+impl Model {
+    pub fn new(specs: Vec<Spec>) -> Self {
+        Self { specs, ..Self::default() }
+    }
+
+    fn meter(&mut self, limit: usize, key: u8) -> &mut Meter {
+        self.meters.entry((limit, if self.specs[limit].is_shared { 0 } else { key })).or_default()
+    }
+
+    fn new_id(&mut self) -> u64 {
+        self.ids += 1;
+        self.ids
+    }
+
+    fn wait(&mut self, limit: usize, ask: &Ask, amount: i128, now: i128) -> i128 {
+        let rule = self.specs[limit].rule(ask.is_pro);
+        let meter = self.meter(limit, ask.key);
+        if amount > rule.capacity || rule.capacity == 0 {
+            return NEVER;
+        }
+        let for_turn = match rule.kind == Kind::LeakyBucket && amount > 0 {
+            true => meter.wait(&rule, now, 0) - ask.max_wait.map_or(5 * MINUTE, i128::from),
+            false => 0,
+        };
+        meter.wait(&rule, now, rule.capacity - amount).max(for_turn)
+    }
+
+    fn status(&mut self, limit: usize, ask: &Ask, exceeded: bool, now: i128) -> LimitStatus {
+        let spec = self.specs[limit].clone();
+        let (rule, meter) = (spec.rule(ask.is_pro), self.meter(limit, ask.key));
+        LimitStatus {
+            name: format!("l{limit}"),
+            limit: rule.limit as u64,
+            remaining: (rule.capacity - meter.used(&rule, now)).max(0) as u64,
+            reset_after: duration(meter.wait(&rule, now, 0)),
+            exceeded,
+            shadow: spec.is_shadow,
+            window: duration(rule.window).filter(|_| rule.kind != Kind::Concurrency),
+            unit: if spec.has_unit { "tokens".into() } else { String::new() },
+        }
+    }
+
+    pub fn inspect(&mut self, ask: &Ask, now: i128) -> Vec<LimitStatus> {
+        let limits = 0..self.specs.len();
+        let status = |limit| {
+            let exceeded = self.wait(limit, ask, 0, now) != 0;
+            self.status(limit, ask, exceeded, now)
+        };
+        limits.map(status).collect()
+    }
+
+    /// `None` is a conflict of request ids. A new grant is called `text`.
+    pub fn acquire(&mut self, ask: &Ask, now: i128, text: &str) -> Option<AcquireResponse> {
+        if let Some(repeat) = self.repeat(ask, now) {
+            return repeat;
+        }
+        let limits = 0..self.specs.len();
+        let amounts: Vec<_> = self.specs.iter().map(|spec| spec.amount(ask)).collect();
+        let waits: Vec<_> =
+            limits.clone().map(|limit| self.wait(limit, ask, amounts[limit], now)).collect();
+        let refusers =
+            limits.clone().filter(|limit| !self.specs[*limit].is_shadow && waits[*limit] > 0);
+        let mut response = AcquireResponse::default();
+        match refusers.min_by_key(|limit| -waits[*limit]) {
+            Some(limit) => {
+                response.denied_by = format!("l{limit}");
+                response.set_reason(if waits[limit] == NEVER {
+                    Reason::ExceedsCapacity
+                } else {
+                    Reason::LimitReached
+                });
+                response.retry_after = duration(waits[limit]).filter(|_| waits[limit] != NEVER);
+            }
+            None => response = self.admit(ask, now, text, &amounts, &waits),
+        }
+        response.limits =
+            limits.map(|limit| self.status(limit, ask, waits[limit] > 0, now)).collect();
+        Some(response)
+    }
+
+    fn repeat(&mut self, ask: &Ask, now: i128) -> Option<Option<AcquireResponse>> {
+        let request = self
+            .requests
+            .get(&(ask.key, ask.request_id?))
+            .filter(|request| now < request.turn + 5 * MINUTE)?;
+        let grant = request.grant.map(|index| &self.grants[index]);
+        let lease_end =
+            grant.filter(|grant| grant.lease > 0).map(|grant| grant.start + grant.lease);
+        if grant.is_some_and(|grant| grant.is_settled) || lease_end.is_some_and(|end| end <= now) {
+            return None;
+        }
+        if *ask != (Ask { max_wait: ask.max_wait, ..request.ask }) {
+            return Some(None);
+        }
+        let mut response = AcquireResponse {
+            allowed: true,
+            replayed: true,
+            grant: grant.map(|grant| grant.text.clone()).unwrap_or_default(),
+            waited: if_any(request.turn - now),
+            lease: lease_end.and_then(|end| if_any(end - request.turn.max(now))),
+            ..Default::default()
+        };
+        response.limits =
+            (0..self.specs.len()).map(|limit| self.status(limit, ask, false, now)).collect();
+        Some(Some(response))
+    }
+
+    fn admit(
+        &mut self,
+        ask: &Ask,
+        now: i128,
+        text: &str,
+        amounts: &[i128],
+        waits: &[i128],
+    ) -> AcquireResponse {
+        let specs = self.specs.clone();
+        let pacer = specs.iter().position(|spec| spec.kind == Kind::LeakyBucket && !spec.is_shadow);
+        let pacer = pacer.filter(|limit| amounts[*limit] > 0);
+        let hold = pacer.map_or(0, |limit| {
+            self.meter(limit, ask.key).wait(&specs[limit].rule(ask.is_pro), now, 0)
+        });
+        let mut parts = Vec::new();
+        for (limit, spec) in specs.iter().enumerate().filter(|(limit, _)| waits[*limit] == 0) {
+            let (rule, id, amount) = (spec.rule(ask.is_pro), self.new_id(), amounts[limit]);
+            let receipt = (amount > 0)
+                .then(|| self.meter(limit, ask.key).charge(&rule, now, amount, hold, id));
+            if spec.kind == Kind::Concurrency || (spec.has_unit && ask.reserve) {
+                parts.push((limit, rule, receipt));
+            }
+        }
+        let slots = specs.iter().filter(|spec| spec.kind == Kind::Concurrency);
+        let lease = slots
+            .clone()
+            .min_by_key(|spec| (spec.is_shadow, spec.window))
+            .map_or(0, |spec| spec.window.into());
+        let life = slots.map(|spec| i128::from(spec.window)).max().unwrap_or(0)
+            + if ask.reserve { 60 * MINUTE } else { 0 };
+        let grant = (life > 0).then_some(self.grants.len());
+        let text = if life > 0 { text.to_owned() } else { String::new() };
+        if life > 0 {
+            self.grants.push(Grant {
+                text: text.clone(),
+                ask: *ask,
+                parts,
+                lease,
+                life,
+                start: now + hold,
+                is_settled: false,
+            });
+        }
+        if let Some(id) = ask.request_id {
+            self.requests.insert((ask.key, id), Request { ask: *ask, turn: now + hold, grant });
+        }
+        AcquireResponse {
+            allowed: true,
+            grant: text,
+            waited: if_any(hold),
+            lease: if_any(lease),
+            ..Default::default()
+        }
+    }
+
+    fn is_open(&self, index: usize, now: i128) -> bool {
+        let grant = &self.grants[index];
+        !grant.is_settled && now < grant.start + grant.life
+    }
+
+    pub fn settle(&mut self, index: usize, used: Option<i128>, now: i128) -> bool {
+        if !self.is_open(index, now) {
+            return false;
+        }
+        self.grants[index].is_settled = true;
+        let (ask, parts) = (self.grants[index].ask, self.grants[index].parts.clone());
+        for (limit, then, receipt) in parts {
+            // A bucket refills at today's rate, unless an override set it or today's is 0.
+            let today = self.specs[limit].rule(false);
+            let rule = if today.limit == 0 || then.is_override { then } else { today };
+            let (id, change) =
+                (self.new_id(), used.map_or(0, |used| used - i128::from(ask.tokens)));
+            let meter = self.meter(limit, ask.key);
+            match (rule.kind, receipt) {
+                (Kind::Concurrency, Some(receipt)) => {
+                    meter.entries.retain(|slot| slot.id != receipt.id)
+                }
+                (Kind::LeakyBucket, _) => {}
+                // The log keeps an overrun only as far as it could matter.
+                (Kind::SlidingLog, _) if change > 0 => {
+                    _ = meter.charge(&rule, now, change.min(100_001), 0, id)
+                }
+                _ if change > 0 => _ = meter.charge(&rule, now, change, 0, id),
+                (_, Some(receipt)) if change < 0 => meter.refund(&rule, now, receipt, -change),
+                _ => {}
+            }
+        }
+        true
+    }
+
+    /// The new lease, if the grant is held.
+    pub fn renew(&mut self, index: usize, now: i128) -> Option<i128> {
+        let Grant { ask, lease, start, .. } = self.grants[index];
+        let slots = self.grants[index].parts.iter().filter(|part| part.1.kind == Kind::Concurrency);
+        let slots: Vec<_> = slots
+            .map(|(limit, rule, receipt)| (*limit, rule.window, receipt.unwrap().id))
+            .collect();
+        let is_lost = |model: &mut Self, (limit, _, id): (usize, i128, u64)| {
+            let is_held = model
+                .meter(limit, ask.key)
+                .entries
+                .iter()
+                .any(|slot| slot.id == id && slot.at > now);
+            !is_held && !model.specs[limit].is_shadow
+        };
+        if !self.is_open(index, now)
+            || (lease > 0 && start + lease <= now)
+            || slots.iter().any(|slot| is_lost(self, *slot))
+        {
+            return None;
+        }
+        for (limit, lease, id) in slots {
+            let slot = self
+                .meter(limit, ask.key)
+                .entries
+                .iter_mut()
+                .find(|slot| slot.id == id && slot.at > now);
+            slot.into_iter().for_each(|slot| slot.at = slot.at.max(now + lease));
+        }
+        self.grants[index].start = if lease > 0 { start.max(now) } else { now };
+        Some(lease)
+    }
+
+    pub fn reset(&mut self, limit: usize, key: u8) {
+        *self.meter(limit, key) = Meter::default();
+    }
+}

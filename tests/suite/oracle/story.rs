@@ -1,0 +1,256 @@
+//! Random policies and what happens to them, with values from the smallest to the bounds.
+
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use weir::proto::AcquireRequest;
+
+use super::meter::{Kind, Rule};
+
+const MOST: u64 = 1_000_000_000_000;
+const DAY: u64 = 86_400_000_000;
+
+#[derive(Clone, Debug)]
+pub struct Spec {
+    pub kind: Kind,
+    pub limit: u64,
+    /// The limit of the override for `plan = "pro"`.
+    pub pro: u64,
+    /// The burst or the queue.
+    depth: u64,
+    pub window: u64,
+    cells: u64,
+    pub has_unit: bool,
+    pub is_shadow: bool,
+    pub is_shared: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Ask {
+    pub key: u8,
+    pub cost: u64,
+    pub tokens: u64,
+    pub is_pro: bool,
+    pub reserve: bool,
+    pub request_id: Option<u8>,
+    pub max_wait: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    Pass(i64),
+    /// To the last `retry_after`, or a microsecond short of it, and the same call again.
+    Retry {
+        is_early: bool,
+    },
+    /// The same call so many times, in one batch.
+    Acquire(Ask, usize),
+    /// Grants count from the newest.
+    Settle {
+        grant: usize,
+        used: Option<u64>,
+    },
+    Renew {
+        grant: usize,
+    },
+    Inspect(Ask),
+    Reset {
+        limit: usize,
+        key: u8,
+    },
+    ChangeLimit {
+        limit: usize,
+        to: u64,
+    },
+}
+
+impl Spec {
+    /// The nearest limit that the bounds allow.
+    pub fn fitted(&self, limit: u64) -> u64 {
+        let drains_in = |micros: u64| {
+            (u128::from(self.depth) * u128::from(self.window)).div_ceil(micros.into())
+        };
+        match self.kind {
+            Kind::SlidingLog | Kind::Concurrency => limit.min(100_000),
+            Kind::TokenBucket if limit > 0 => limit.max(drains_in(366 * DAY) as u64),
+            Kind::LeakyBucket if limit > 0 => limit.max(drains_in(300_000_000) as u64),
+            _ => limit,
+        }
+    }
+
+    pub fn rule(&self, is_pro: bool) -> Rule {
+        let limit = if is_pro { self.pro } else { self.limit };
+        let capacity = match self.kind {
+            Kind::TokenBucket if limit > 0 => self.depth,
+            Kind::LeakyBucket if limit > 0 => self.depth + 1,
+            _ => limit,
+        };
+        let (window, cells, is_override) =
+            (self.window.into(), self.cells.into(), limit != self.limit);
+        Rule {
+            kind: self.kind,
+            limit: limit.into(),
+            capacity: capacity.into(),
+            window,
+            cells,
+            is_override,
+        }
+    }
+
+    pub fn amount(&self, ask: &Ask) -> i128 {
+        match self.kind {
+            Kind::Concurrency => 1,
+            _ if self.has_unit => ask.tokens.into(),
+            _ => ask.cost.into(),
+        }
+    }
+
+    fn settings(&self) -> String {
+        let Self { kind, limit, pro, depth, window, cells, is_shadow, .. } = self;
+        let own = match kind {
+            Kind::SlidingWindow => format!("cells = {cells}, window"),
+            Kind::TokenBucket => format!("burst = {depth}, window"),
+            Kind::LeakyBucket => format!("queue = {depth}, window"),
+            Kind::Concurrency => "lease".into(),
+            _ => "window".into(),
+        };
+        let (unit, per) = (
+            if self.has_unit { "unit = 'tokens'," } else { "" },
+            if self.is_shared { "" } else { "'key'" },
+        );
+        format!(
+            "algorithm = '{kind:?}', limit = {limit}, {own} = '{window}us', {unit} per = [{per}], \
+             shadow = {is_shadow}, overrides = [{{ when = {{ plan = 'pro' }}, limit = {pro} }}]"
+        )
+    }
+}
+
+pub fn policy_file(name: &str, specs: &[Spec]) -> String {
+    let limits = specs
+        .iter()
+        .enumerate()
+        .map(|(index, spec)| format!("l{index} = {{ {} }}\n", spec.settings()));
+    format!("[policies.{name}.limits]\n{}", limits.collect::<String>())
+}
+
+impl Ask {
+    pub fn request(&self, policy: &str) -> AcquireRequest {
+        AcquireRequest {
+            reserve: self.reserve,
+            request_id: self.request_id.map(|id| id.to_string()).unwrap_or_default(),
+            max_wait: self.max_wait.map(|micros| Duration::from_micros(micros).into()),
+            ..AcquireRequest::new(policy, self.key.to_string())
+                .with_cost(self.cost)
+                .with_unit("tokens", self.tokens)
+                .with_attribute("plan", if self.is_pro { "pro" } else { "free" })
+        }
+    }
+}
+
+fn limit(scale: u64) -> impl Strategy<Value = u64> {
+    prop_oneof![1 => Just(0), 4 => Just(scale), 25 => (scale / 4).max(1)..=scale]
+}
+
+fn amount(scale: u64) -> impl Strategy<Value = u64> {
+    prop_oneof![2 => Just(0), 10 => Just(1), 20 => 1..=scale / 30 + 1, 6 => 1..=scale / 3 + 1, 1 => 0..=MOST.min(2 * scale)]
+}
+
+fn spec(scale: u64, window: u64) -> impl Strategy<Value = Spec> {
+    use Kind::*;
+    let kind = select(vec![
+        SlidingLog,
+        SlidingLog,
+        SlidingWindow,
+        FixedWindow,
+        TokenBucket,
+        LeakyBucket,
+        Concurrency,
+    ]);
+    let numbers = (
+        limit(scale),
+        limit(scale),
+        1..=scale,
+        prop_oneof![Just(window), window / 2..=window],
+        2..=100_u64,
+    );
+    (kind, numbers, any::<bool>(), prop::bool::weighted(0.15), prop::bool::weighted(0.3)).prop_map(
+        |(kind, (limit, pro, depth, window, cells), has_unit, is_shadow, is_shared)| {
+            let mut spec = Spec {
+                kind,
+                limit,
+                pro,
+                depth,
+                window: window.max(1000),
+                cells,
+                has_unit,
+                is_shadow,
+                is_shared,
+            };
+            match kind {
+                Concurrency => {
+                    (spec.window, spec.has_unit) = (window.clamp(100_000, DAY), false);
+                    (spec.limit, spec.pro) = (limit.min(3 + limit % 9), pro.min(3 + pro % 9));
+                }
+                LeakyBucket => spec.depth = (depth / (spec.window / 300_000_000 + 1)).max(1),
+                _ => {}
+            }
+            (spec.limit, spec.pro) =
+                (spec.fitted(spec.limit).min(MOST), spec.fitted(spec.pro).min(MOST));
+            spec
+        },
+    )
+}
+
+fn ask(scale: u64, window: u64) -> impl Strategy<Value = Ask> {
+    let max_wait = prop::option::weighted(0.2, 0..=window.min(300_000_000));
+    let flags = (prop::bool::weighted(0.2), prop::bool::weighted(0.6));
+    (
+        select(vec![0, 0, 0, 1]),
+        amount(scale),
+        amount(scale),
+        flags,
+        prop::option::weighted(0.15, 0..12_u8),
+        max_wait,
+    )
+        .prop_map(|(key, cost, tokens, (is_pro, reserve), request_id, max_wait)| Ask {
+            key,
+            cost,
+            tokens,
+            is_pro,
+            reserve,
+            request_id,
+            max_wait,
+        })
+}
+
+fn step(scale: u64, window: u64) -> impl Strategy<Value = Step> {
+    let span = window as i64;
+    let used = prop::option::weighted(0.9, prop_oneof![Just(0), amount(scale)]);
+    let pass = prop_oneof![2 => 0..3_i64, 12 => 0..span / 20, 2 => 0..span, 1 => Just(span), 1 => -span / 4..0];
+    prop_oneof![
+        20 => pass.prop_map(Step::Pass),
+        8 => any::<bool>().prop_map(|is_early| Step::Retry { is_early }),
+        40 => (ask(scale, window), select(vec![1, 1, 1, 2, 7])).prop_map(|(ask, times)| Step::Acquire(ask, times)),
+        18 => (prop_oneof![0..3_usize, 0..30_usize], used).prop_map(|(grant, used)| Step::Settle { grant, used }),
+        5 => (0..6_usize).prop_map(|grant| Step::Renew { grant }),
+        5 => ask(scale, window).prop_map(Step::Inspect),
+        1 => (0..4_usize, 0..2_u8).prop_map(|(limit, key)| Step::Reset { limit, key }),
+        2 => (0..4_usize, limit(scale)).prop_map(|(limit, to)| Step::ChangeLimit { limit, to }),
+    ]
+}
+
+pub fn story() -> impl Strategy<Value = (Vec<Spec>, Vec<Step>)> {
+    let scales = select(vec![3, 12, 60, 1000, 100_000, 1_000_000_007, MOST]);
+    let windows =
+        select(vec![1000, 7001, 200_000, 1_000_000, 60_000_000, 3_599_999_999, DAY, 366 * DAY]);
+    (scales, windows).prop_flat_map(|(scale, window)| {
+        let specs = prop::collection::vec(spec(scale, window), 1..=3).prop_map(|mut specs| {
+            let first_pacer = specs.iter().position(|spec| spec.kind == Kind::LeakyBucket);
+            let mut indexes = 0..;
+            specs.retain(|spec| indexes.next() == first_pacer || spec.kind != Kind::LeakyBucket);
+            specs
+        });
+        (specs, prop::collection::vec(step(scale, window), 1..120))
+    })
+}

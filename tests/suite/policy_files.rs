@@ -1,0 +1,87 @@
+//! Policy files, through `weir check`.
+
+use crate::command::{Run, weir_in};
+use crate::support::ROOT;
+use crate::support::process::Folder;
+
+fn check(contents: impl AsRef<[u8]>, flags: &str) -> Run {
+    let folder = Folder::new();
+    folder.write("weir.toml", contents);
+    weir_in(&folder, &format!("check --config weir.toml {flags}"), "")
+}
+
+#[test]
+fn a_file_as_people_save_it_reads_like_a_clean_one() {
+    let clean =
+        "[policies.p.limits.a]\nalgorithm = \"token_bucket\"\nlimit = 30\nwindow = \"60s\"\n";
+    let expected =
+        "p (in an outage, calls fail)\n  a: 30 per 1m, burst 30, token_bucket, for each key\n";
+    let utf16: Vec<u8> =
+        format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let texts = [
+        clean.into(),
+        format!("\u{feff}\r\n\r\n{}", clean.replace('\n', "\r\n")),
+        clean.replace("60s", "1 min").replace("token_bucket", "Token-Bucket"),
+        clean.replace("60s", "60 Seconds").replace("limit =", "LIMIT =").replace("30", "3e1"),
+    ];
+    for contents in texts.map(String::into_bytes).into_iter().chain([utf16]) {
+        assert_eq!(check(contents, "").out, expected);
+    }
+}
+
+#[test]
+fn a_mistake_gets_its_line_and_a_fix() {
+    for (settings, line, words) in [
+        ("limit = 30\nwindw = '1s'", 3, "did you mean `window`?"),
+        ("limit = 30", 1, "`window` is missing; add one"),
+        ("limit = 30\nwindow = 60", 3, "text with a unit"),
+        ("limit = 30\nwindow = '1M'", 3, "has no one length"),
+        ("limit = 30\nwindow = '367d'", 3, "must be 1ms to 366d"),
+        ("limit = -1\nwindow = '1s'", 2, "whole number"),
+        ("limit = 100_001\nwindow = '1s'", 2, "use algorithm = \"sliding_window\""),
+        (
+            "algorithm = 'fixed_window'\nlimit = 1_000_000_000_000_000\nwindow = '24h'",
+            3,
+            "must be 0 to 1000000000000",
+        ),
+        ("algorithm = 'token_buket'", 2, "did you mean `token_bucket`?"),
+        ("limit = 1\nwindow = '1s'\nburst = 2", 4, "set algorithm = \"token_bucket\""),
+        ("limit = 1\nwindow = '1s'\non_store_error = 'allow'", 4, "put it under [policies.NAME]"),
+        ("algorithm = 'leaky_bucket'\nlimit = 1\nwindow = '1m'", 1, "`queue` is missing"),
+        ("algorithm = 'leaky_bucket'\nlimit = 1\nwindow = '1m'\nqueue = 6", 5, "more than 5m"),
+        ("algorithm = 'concurrency'\nlimit = 1\nwindow = '1m'", 4, "use `lease`"),
+        ("limit = 1\nwindow = '1s'\noverrides = [\n{ limit = 2 }]", 5, "needs a `when`"),
+        ("limit = 1\nwindow = '1s'\n[policies.p]\non_store_error = 'local'", 5, "add local_share"),
+        ("limit = 1\nlimit = 2", 3, "not TOML"),
+    ] {
+        let run = check(format!("[policies.p.limits.a]\n{settings}\n"), "");
+        assert!(
+            run.code == 2
+                && run.err.contains(&format!("weir.toml:{line}: "))
+                && run.err.contains(words),
+            "{settings}: {}",
+            run.err
+        );
+    }
+    assert!(check("", "").err.contains("no policies"));
+    assert!(check(vec![b'#'; (16 << 20) + 1], "").err.contains("larger than 16 MiB"));
+}
+
+#[test]
+fn cluster_needs_every_limit_on_the_shard() {
+    let file = "[policies.p.limits]\na = { limit = 1, window = '1s', per = ['key', 'tenant'] }\nb = { limit = 1, window = '1s', per = ['tenant'] }";
+    assert_eq!(check(file, "").code, 0);
+    assert!(check(file, "--redis-mode cluster").err.contains("set shard_by = [\"tenant\"]"));
+}
+
+#[test]
+fn the_examples_are_valid_on_cluster_too() {
+    let files: Vec<_> = std::fs::read_dir(format!("{ROOT}/examples/policies")).unwrap().collect();
+    assert!(files.len() >= 3);
+    for file in files {
+        assert_eq!(
+            check(std::fs::read(file.unwrap().path()).unwrap(), "--redis-mode cluster").err,
+            ""
+        );
+    }
+}

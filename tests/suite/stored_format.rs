@@ -1,0 +1,164 @@
+//! What is in Redis: names, expiries, sizes, and that stored state still opens.
+
+use weir::proto::AcquireRequest;
+
+use crate::rig::*;
+use crate::support::node::Node;
+use crate::support::redis::Redis;
+use crate::support::topology::Cluster;
+use crate::support::{eventually, read};
+use crate::traffic::*;
+
+on_both_stores!(a_large_cost_is_one_entry);
+
+/// Every kind of state that there is.
+const EVERYTHING: &str = "[policies.p.limits]
+    log = { limit = 50, window = '1m' }
+    token-log = { limit = 1000, window = '1m', unit = 'tokens' }
+    cells = { algorithm = 'sliding_window', limit = 1000, window = '1m', unit = 'tokens' }
+    fixed = { algorithm = 'fixed_window', limit = 1000, window = '1m', unit = 'tokens' }
+    bucket = { algorithm = 'token_bucket', limit = 7, window = '1m', burst = 1000, unit = 'tokens' }
+    pace = { algorithm = 'leaky_bucket', limit = 1, window = '10s', queue = 9 }
+    slots = { algorithm = 'concurrency', limit = 5 }";
+
+fn turn(cost: u64, id: &str) -> AcquireRequest {
+    call().with_cost(cost).reserving("tokens", 300).with_request_id(id)
+}
+
+/// `format-1.txt` has a key on each line, then in hex its text or its members. Never edit it: a
+/// later Weir must open it as it is.
+#[tokio::test]
+async fn state_in_format_1_opens_whole() {
+    let rig = Rig::start(Store::Redis, EVERYTHING).await;
+    let mut connection = rig.redis.as_ref().unwrap().connection().unwrap();
+    for line in read("tests/suite/format-1.txt").lines() {
+        let [key, kind, values @ ..] = &line.split(' ').collect::<Vec<_>>()[..] else {
+            panic!("{line}")
+        };
+        for hex in values {
+            let bytes: Vec<u8> = (0..hex.len())
+                .step_by(2)
+                .map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap())
+                .collect();
+            let words = if *kind == "zset" { vec!["ZADD", key, "0"] } else { vec!["SET", key] };
+            redis::Cmd::new().arg(words).arg(bytes).exec(&mut connection).unwrap();
+        }
+    }
+    assert_eq!(rig.at(20.0).remaining(call()).await, [44, 300, 300, 300, 302, 6, 3]);
+    let repeat = rig.acquire(turn(1, "first")).await;
+    assert!(
+        repeat.replayed
+            && rig.renew(&repeat.grant).await.held
+            && rig.settle(&repeat.grant, &[("tokens", 50)]).await
+    );
+    assert_eq!(rig.remaining(call()).await, [44, 550, 550, 550, 552, 6, 4]);
+}
+
+#[tokio::test]
+async fn key_names_are_pinned_and_hold_no_session_id() {
+    let (redis, cluster) = (Redis::start(), Cluster::start(false));
+    let policies = "[policies.'a:{b}'.limits.'c d']\nlimit = 1\nwindow = '1h'";
+    let inline = weir::proto::Limit {
+        limit: 1,
+        window: Some(std::time::Duration::from_secs(3600).into()),
+        ..Default::default()
+    };
+    for flags in [format!("--redis {} --key-prefix app/", redis.url()), cluster.flags()] {
+        let node = Node::start(policies, &format!("{flags} {PATIENT}"));
+        acquire(&node.stub(), AcquireRequest::new("a:{b}", "session-1")).await.unwrap();
+        acquire(
+            &node.stub(),
+            AcquireRequest {
+                limits: vec![inline.clone()],
+                ..AcquireRequest::new("search", "session-1")
+            },
+        )
+        .await
+        .unwrap();
+    }
+    let mut keys: Vec<_> =
+        [&redis].into_iter().chain(&cluster.primaries).flat_map(Redis::keys).collect();
+    keys.sort();
+    let expected = [
+        "app/1:a%3A%7Bb%7D:c%20d:TbiwbQnvvM7eT67d7nbCgA",
+        "app/1:~search:requests/1h:rBVYwDYhdlcqdpQwfzzetg",
+        "weir:1:{43}:~search:requests/1h:rBVYwDYhdlcqdpQwfzzetg",
+        "weir:1:{48}:a%3A%7Bb%7D:c%20d:TbiwbQnvvM7eT67d7nbCgA",
+    ];
+    assert_eq!(keys, expected);
+}
+
+#[tokio::test]
+async fn every_key_expires_by_itself() {
+    let redis = Redis::start();
+    let algorithms = [
+        "sliding_log",
+        "sliding_window",
+        "fixed_window",
+        "token_bucket",
+        "leaky_bucket",
+        "concurrency",
+    ];
+    let policies = algorithms.map(|algorithm| {
+        let rest = match algorithm {
+            "leaky_bucket" => "window = '1s', queue = 4",
+            "concurrency" => "lease = '1s'",
+            _ => "window = '1s'",
+        };
+        format!(
+            "policies.{algorithm}.limits.a = {{ algorithm = '{algorithm}', limit = 5, {rest} }}\n"
+        )
+    });
+    let nodes = [format!("--redis {} {PATIENT}", redis.url()), "--embedded".into()]
+        .map(|flags| Node::start(&policies.concat(), &flags));
+    for (algorithm, cost) in
+        algorithms.into_iter().flat_map(|algorithm| [1, 3, 6].map(|cost| (algorithm, cost)))
+    {
+        for node in &nodes {
+            acquire(&node.stub(), AcquireRequest::new(algorithm, "k").with_cost(cost))
+                .await
+                .unwrap();
+        }
+        for key in redis.keys() {
+            let life_ms: i64 = redis.ask(&format!("PTTL {key}"));
+            assert!(life_ms != -1 && life_ms <= 1001, "{key}: {life_ms}");
+        }
+    }
+    eventually("embedded keys", async || nodes[1].metric("weir_embedded_keys") > 0.0).await;
+    eventually("no key to be left", async || {
+        redis.keys().is_empty() && nodes[1].metric("weir_embedded_keys") == 0.0
+    })
+    .await;
+}
+
+/// The rig's clock is ahead of Redis's, so there no key ever expires; this checks when each would.
+#[tokio::test]
+async fn a_key_lives_as_long_as_it_matters() {
+    let rig = Rig::start(Store::Redis, EVERYTHING).await;
+    rig.at(1.0).acquire(turn(2, "first")).await;
+    let redis = rig.redis.as_ref().unwrap();
+    let expiry = |key: &String| {
+        (redis.ask::<u64>(&format!("PEXPIRETIME {key}")) - START_US / 1000) as f64 / 1e3
+    };
+    let expiries: Vec<_> = redis.keys().iter().map(expiry).collect();
+    // grant, bucket, cells, fixed, log, pace, slots, token-log, request
+    assert_eq!(expiries, [3661.0, 2572.429, 61.0, 60.0, 61.0, 21.0, 61.0, 61.0, 301.0]);
+}
+
+async fn a_large_cost_is_one_entry(store: Store) {
+    let rig = Rig::start(store, &one("limit = 100_000, window = '60s'")).await;
+    assert_eq!(rig.acquire(call().with_cost(20_000)).await.limits[0].remaining, 80_000);
+    if let Some(redis) = &rig.redis {
+        assert_eq!(redis.ask::<u32>(&format!("ZCARD {}", redis.keys()[0])), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_log_keeps_no_dead_entries() {
+    let rig = Rig::start(Store::Redis, &one("limit = 30, window = '60s'")).await;
+    for index in 0..200 {
+        assert!(rig.at(2.0 * f64::from(index)).acquire(call()).await.allowed);
+    }
+    let redis = rig.redis.as_ref().unwrap();
+    assert_eq!(redis.ask::<u32>(&format!("ZCARD {}", redis.keys()[0])), 30);
+}

@@ -1,0 +1,96 @@
+//! A `redis-server`. `WEIR_TEST_REDIS_SERVER` names another program, such as `valkey-server`.
+
+use std::process::Command;
+use std::time::Duration;
+
+use redis::{FromRedisValue, RedisResult};
+
+use super::process::{Folder, Process, free_port};
+
+pub struct Redis {
+    pub process: Process,
+    pub port: u16,
+}
+
+pub fn program() -> String {
+    std::env::var("WEIR_TEST_REDIS_SERVER").unwrap_or_else(|_| "redis-server".into())
+}
+
+impl Redis {
+    pub fn start() -> Self {
+        Self::with("")
+    }
+
+    /// `settings` are lines of a configuration file.
+    pub fn with(settings: &str) -> Self {
+        Self::run(&program(), &format!("save \"\"\nrepl-diskless-sync-delay 0\n{settings}"), &[])
+    }
+
+    pub fn run(program: &str, settings: &str, arguments: &[&str]) -> Self {
+        let (folder, port) = (Folder::new(), free_port());
+        let mut command = Command::new(program);
+        command
+            .arg(folder.write("redis.conf", format!("bind 127.0.0.1\nport {port}\n{settings}\n")))
+            .args(arguments);
+        let mut process = Process::start(command, folder);
+        process.wait_for_port(port);
+        Self { process, port }
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    pub fn restart(&mut self) {
+        self.process.restart();
+        self.process.wait_for_port(self.port);
+    }
+
+    pub fn connection(&self) -> RedisResult<redis::Connection> {
+        let connection = redis::Client::open(self.url())?
+            .get_connection_with_timeout(Duration::from_secs(10))?;
+        connection.set_read_timeout(Some(Duration::from_secs(10)))?;
+        Ok(connection)
+    }
+
+    /// `words` are split at spaces.
+    pub fn try_ask<T: FromRedisValue>(&self, words: &str) -> RedisResult<T> {
+        let mut command = redis::Cmd::new();
+        words.split(' ').for_each(|word| _ = command.arg(word));
+        command.query(&mut self.connection()?)
+    }
+
+    pub fn ask<T: FromRedisValue>(&self, words: &str) -> T {
+        self.try_ask(words).unwrap_or_else(|error| panic!("{words}: {error}"))
+    }
+
+    pub fn tell(&self, words: &str) {
+        self.ask::<redis::Value>(words);
+    }
+
+    pub fn says(&self, words: &str, part: &str) -> bool {
+        self.try_ask::<String>(words).is_ok_and(|answer| answer.contains(part))
+    }
+
+    pub fn is_primary(&self) -> bool {
+        self.says("INFO replication", "role:master")
+    }
+
+    pub fn keys(&self) -> Vec<String> {
+        let mut keys: Vec<String> = self.ask("KEYS *");
+        keys.sort();
+        keys
+    }
+
+    /// A field of `INFO commandstats` for script calls, such as `calls` or `usec`.
+    pub fn script_stat(&self, field: &str) -> u64 {
+        let stats: String = self.ask("INFO commandstats");
+        let line = stats
+            .lines()
+            .find_map(|line| line.strip_prefix("cmdstat_evalsha:"))
+            .unwrap_or_default();
+        line.split(',')
+            .find_map(|pair| pair.strip_prefix(field)?.strip_prefix('=')?.parse().ok())
+            .unwrap_or(0)
+    }
+}
