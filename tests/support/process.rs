@@ -90,12 +90,12 @@ impl Process {
         fs::read_to_string(self.folder.path("log")).unwrap_or_default()
     }
 
-    /// The most memory that it has had resident.
+    /// The most memory that it has had resident; not a number once it has stopped.
     pub fn peak_megabytes(&self) -> f64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap_or_default();
         let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
         let kibibytes = line.and_then(|line| line.split_whitespace().next()?.parse::<f64>().ok());
-        kibibytes.expect("a running process on Linux") * 1024.0 / 1e6
+        kibibytes.unwrap_or(f64::NAN) * 1024.0 / 1e6
     }
 }
 

@@ -1,0 +1,214 @@
+//! Weir beside the baselines and the peers, and the ratios that it aims for.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use crate::baseline::Baseline;
+use crate::load::{Door, KEY, Load};
+use crate::subject::{Reading, Store, Subject, TOKEN};
+use crate::support::redis::{Redis, program};
+use crate::table::{Rounds, Row};
+use crate::work::*;
+use crate::{chart, support};
+
+const CEILING: &str = "Ceiling: a tonic handler that does nothing";
+const POOLED: &str = "Baseline: a pool checkout and a script a call";
+const MULTIPLEXED: &str = "Baseline: a script a call, one connection";
+const LIMITADOR: &str = "Limitador on Redis, fixed window";
+const LIMITADOR_STEADY: &str = "Limitador at a steady 10,000";
+const THROTTLECRAB: &str = "throttlecrab, in memory";
+const UNARY: &str = "Weir unary, sliding log";
+const GUARDED: &str = "Weir unary, with a token";
+const STEADY: &str = "Weir unary at a steady 10,000";
+const EMBEDDED: &str = "Weir unary, embedded store";
+const ENVOY: &str = "Weir, Envoy's protocol";
+const HTTP2: &str = "Weir, JSON over HTTP/2";
+const HTTP1: &str = "Weir, JSON over HTTP/1.1";
+const STREAM: &str = "Weir stream, sliding log";
+const STREAM_BUCKET: &str = "Weir stream, token bucket";
+const FLOOD: &str = "Weir stream, a flood on 100 spent keys";
+const TURNS: &str = "Weir assistant turns, Acquire and Settle";
+const FEW: &str = "Weir unary, 1 override";
+const MANY: &str = "Weir unary, 10,000 overrides";
+
+#[derive(clap::Args)]
+pub struct Compare {
+    /// A limitador-server binary.
+    #[arg(long)]
+    limitador: Option<PathBuf>,
+    /// A throttlecrab-server binary.
+    #[arg(long)]
+    throttlecrab: Option<PathBuf>,
+    /// Draw the main rows in this SVG file.
+    #[arg(long)]
+    chart: Option<PathBuf>,
+    #[command(flatten)]
+    rounds: Rounds,
+}
+
+impl Compare {
+    pub fn run(self) -> anyhow::Result<()> {
+        for program in [Some(program().into()), self.limitador.clone(), self.throttlecrab.clone()]
+            .into_iter()
+            .flatten()
+        {
+            let version = Command::new(&program).arg("--version").output()?.stdout;
+            println!(
+                "- {}",
+                String::from_utf8_lossy(&version)
+                    .lines()
+                    .next()
+                    .unwrap_or("a peer that gives no version")
+            );
+        }
+        println!();
+        let readings = self.rounds.measure(self.rows());
+        print_ratios(&readings);
+        if self.rounds.only.is_empty() {
+            self.print_races();
+            println!("\nA session with 30 entries takes {} bytes of Redis.", session_bytes());
+        }
+        if let Some(path) = &self.chart {
+            let rows = [
+                STREAM_BUCKET,
+                STREAM,
+                CEILING,
+                UNARY,
+                ENVOY,
+                THROTTLECRAB,
+                MULTIPLEXED,
+                POOLED,
+                LIMITADOR,
+            ];
+            let bars: Vec<_> = rows
+                .iter()
+                .filter_map(|row| Some((*row, readings.get(*row)?.per_second)))
+                .collect();
+            chart::draw(&std::path::Path::new(support::ROOT).join(path), &bars)?;
+        }
+        Ok(())
+    }
+
+    fn rows(&self) -> Vec<Row> {
+        let steady = |load| Load { rate: Some(10_000.0), ..load };
+        let overriding = |count: u32| {
+            let one =
+                |index| format!("{{ when = {{ customer = '{:08}' }}, limit = 40 }},", index * 10);
+            weir(&format!("{LOG}, overrides = [{}]", (0..count).map(one).collect::<String>()))
+        };
+        let customers = || through(Door::Grpc, &call().with_attribute("customer", KEY));
+        let mut rows = vec![
+            (CEILING, Subject::Baseline(Baseline::Ceiling), unary()),
+            (POOLED, Subject::Baseline(Baseline::Pooled), unary()),
+            (MULTIPLEXED, Subject::Baseline(Baseline::Multiplexed), unary()),
+            (UNARY, weir(LOG), unary()),
+            (GUARDED, weir(LOG), Load { token: Some(TOKEN), ..unary() }),
+            (ENVOY, weir(LOG), envoy()),
+            (HTTP2, weir(LOG), through(Door::JsonOverHttp2, &call())),
+            (HTTP1, weir(LOG), through(Door::JsonOverHttp1, &call())),
+            (EMBEDDED, Subject::Weir(Store::Embedded, policy(LOG)), unary()),
+            (FEW, overriding(1), customers()),
+            (MANY, overriding(10_000), customers()),
+            (TURNS, assistant(Store::Redis), turns(&turn())),
+            (STREAM, weir(LOG), stream()),
+            (STREAM_BUCKET, weir(BUCKET), stream()),
+            (FLOOD, weir(LOG), Load { keys: 100, ..stream() }),
+            (STEADY, weir(LOG), steady(unary())),
+        ];
+        if let Some(limitador) = self.limitador.clone().map(Subject::Limitador) {
+            rows.extend([
+                (LIMITADOR_STEADY, limitador.clone(), steady(envoy())),
+                (LIMITADOR, limitador, envoy()),
+            ]);
+        }
+        rows.extend(
+            self.throttlecrab
+                .clone()
+                .map(|program| (THROTTLECRAB, Subject::Throttlecrab(program), throttle())),
+        );
+        rows.into_iter().map(|(name, subject, load)| (name.into(), subject, load)).collect()
+    }
+
+    /// 2,000 calls on one key, 256 at a time, against a limit of 30.
+    fn print_races(&self) {
+        println!("\n| Admitted, of 2,000 racing for 30 | One node | Three nodes |\n|---|--:|--:|");
+        let limitador = self
+            .limitador
+            .clone()
+            .map(|program| ("Limitador", Subject::Limitador(program), envoy()));
+        let throttlecrab = self
+            .throttlecrab
+            .clone()
+            .map(|program| ("throttlecrab", Subject::Throttlecrab(program), throttle()));
+        for (name, subject, load) in
+            [Some(("Weir", weir(LOG), unary())), limitador, throttlecrab].into_iter().flatten()
+        {
+            let [one, three] = [1, 3].map(|nodes| {
+                let running = subject.start(nodes, false);
+                let ports: Vec<_> = running.nodes.iter().map(|node| node.1).collect();
+                Load { keys: 1, calls: 2000, ..load.clone() }
+                    .run(&ports, Duration::from_secs(10))
+                    .allowed
+            });
+            println!("| {name} | {one} | {three} |");
+        }
+    }
+}
+
+fn session_bytes() -> u64 {
+    let running = weir(LOG).start(1, false);
+    Load { keys: 1, calls: 30, ..unary() }.run(&[running.nodes[0].1], Duration::from_secs(10));
+    let redis: &Redis = &running.servers[0];
+    redis.ask(&format!("MEMORY USAGE {} SAMPLES 0", redis.keys()[0]))
+}
+
+fn print_ratios(readings: &HashMap<String, Reading>) {
+    type Measure = (&'static str, fn(&Reading) -> f64);
+    let rate: Measure = ("rate", |reading| reading.per_second);
+    let redis_cpu: Measure = ("Redis CPU", |reading| reading.redis_cpu);
+    let p99: Measure = ("p99", |reading| reading.p99_ms);
+    println!("\n| Of | To | In | Ratio | Goal | |\n|---|---|---|--:|--:|---|");
+    for (row, other, (unit, measure), goal) in [
+        (UNARY, CEILING, rate, 0.70),
+        (UNARY, POOLED, rate, 2.5),
+        (UNARY, LIMITADOR, rate, 6.0),
+        (UNARY, MULTIPLEXED, redis_cpu, 0.5),
+        (GUARDED, CEILING, rate, 0.60),
+        (GUARDED, POOLED, rate, 2.5),
+        (ENVOY, CEILING, rate, 0.60),
+        (ENVOY, LIMITADOR, rate, 5.0),
+        (ENVOY, UNARY, rate, 0.85),
+        (HTTP2, UNARY, rate, 0.85),
+        (HTTP1, UNARY, rate, 0.85),
+        (EMBEDDED, THROTTLECRAB, rate, 1.0),
+        (MANY, FEW, rate, 0.95),
+        (TURNS, CEILING, rate, 0.14),
+        (STREAM, CEILING, rate, 1.2),
+        (STREAM_BUCKET, CEILING, rate, 1.5),
+        (STREAM_BUCKET, THROTTLECRAB, rate, 2.3),
+        (FLOOD, CEILING, rate, 5.0),
+        (STEADY, LIMITADOR_STEADY, p99, 0.25),
+    ] {
+        let Some(ratio) =
+            readings.get(row).zip(readings.get(other)).map(|(a, b)| measure(a) / measure(b))
+        else {
+            continue;
+        };
+        let (sign, is_met) =
+            if unit == rate.0 { ('≥', ratio >= goal) } else { ('≤', ratio <= goal) };
+        let other = other
+            .split([':', ','])
+            .next()
+            .filter(|_| !other.starts_with(['B', 'W']))
+            .unwrap_or(other);
+        println!(
+            "| {row} | {other} | {unit} | {ratio:.2} | {sign} {goal} | {} |",
+            if is_met { "met" } else { "**missed**" }
+        );
+    }
+    if let Some(flood) = readings.get(FLOOD) {
+        println!("\n{:.2}% of the flood reached Redis.", 100.0 * flood.stored_share);
+    }
+}

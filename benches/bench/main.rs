@@ -1,0 +1,67 @@
+//! The benchmarks and the fault drill. `docs/performance.md` has the method. They need Linux.
+
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+mod baseline;
+mod callers;
+mod chart;
+mod compare;
+mod cores;
+mod drill;
+mod load;
+mod state;
+mod subject;
+mod table;
+mod wide;
+mod work;
+
+use clap::Parser;
+
+/// The baselines get the allocator that Weir has.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo bench --")]
+enum Command {
+    /// Weir beside three baselines and any peers (the default)
+    Compare(compare::Compare),
+    /// Every algorithm, door and store, on other keys and connections
+    Wide(wide::Wide),
+    /// Redis's memory for each key, and the slowest single calls
+    State,
+    /// The Rust and Python clients
+    Clients,
+    /// `weir simulate` on long traces
+    Simulate,
+    /// Break things under steady load
+    Drill {
+        /// Only the faults whose names hold this.
+        only: Option<String>,
+    },
+    #[command(hide = true)]
+    Baseline { baseline: baseline::Baseline, port: u16, redis: String },
+}
+
+fn main() -> anyhow::Result<()> {
+    // Cargo adds `--bench`.
+    let mut arguments: Vec<_> = std::env::args().filter(|argument| argument != "--bench").collect();
+    if arguments.len() == 1 {
+        arguments.push("compare".into());
+    }
+    let command = Command::parse_from(arguments);
+    rlimit::increase_nofile_limit(u64::MAX)?;
+    if !matches!(command, Command::Baseline { .. } | Command::Drill { .. }) {
+        cores::pin();
+    }
+    match command {
+        Command::Compare(compare) => compare.run(),
+        Command::Wide(wide) => wide.run(),
+        Command::State => state::run(),
+        Command::Clients => callers::clients(),
+        Command::Simulate => callers::simulate(),
+        Command::Drill { only } => drill::run(only.as_deref()),
+        Command::Baseline { baseline, port, redis } => baseline::serve(baseline, port, &redis),
+    }
+}
