@@ -82,7 +82,7 @@ local function deduct_refunds(c, now, newest)
   if c.used == 0 then
     return 0, now
   end
-  return c.used, node < amount and latest + c.window or sliding_log.frees(c, c.used)
+  return c.used, node < amount and latest + c.window
 end
 
 function sliding_log.load(c, now)

@@ -38,7 +38,7 @@ function token_bucket.load(c, now, value)
     if refilled < used then
       used = used - refilled
       c.at, c.part, c.id, c.rate, c.per = at, rest, id, limit, window
-      return used, at + refill_time(used, rest, limit, window)
+      return used
     end
   end
   c.at, c.part, c.id, c.per = at, 0, false, c.window

@@ -6,51 +6,53 @@ local keyspace = require('lib.keyspace')
 local reply = require('lib.reply')
 
 local values, expiries, numbers = keyspace.values, keyspace.expiries, reply.numbers
-local NEVER = -1
+local NEVER, NO = -1, reply.NO
+
+-- Checks charge `i` on the way down and commits it on the way back, once the verdict is known.
+local function decide(charges, i, size, now, count, verdict)
+  local c = charges[i]
+  local algorithm, amount, capacity, index, wait = c.algorithm, c.amount, c.capacity, c.index, 0
+  local used, clears = algorithm.load(c, now, values[index])
+  c.used = used
+  if amount > capacity or capacity == 0 then
+    wait = NEVER
+  else
+    if used + amount > capacity then
+      wait = algorithm.frees(c, used + amount - capacity) - now
+    end
+    if algorithm.paces and amount > 0 then
+      local turn = (clears or algorithm.frees(c, used)) - now
+      wait = math.max(wait, turn - c.extra)
+      if verdict == 0 and c.flags % 2 == 0 then
+        verdict = turn
+      end
+    end
+  end
+  -- An odd flag marks a shadow limit.
+  if wait ~= 0 and c.flags % 2 == 0 then
+    verdict = NO
+  end
+  if i < size then
+    verdict = decide(charges, i + 1, size, now, count + 3, verdict)
+  end
+  if verdict >= 0 and wait == 0 and amount > 0 then
+    local value
+    value, clears, c.mark, c.marked_at = algorithm.commit(c, amount, verdict)
+    expiries[index], used = clears, used + amount
+    if value then
+      values[index] = value
+    end
+  end
+  numbers[count + 1] = used
+  numbers[count + 2] = (clears or algorithm.frees(c, used)) - now
+  numbers[count + 3] = wait
+  return verdict
+end
 
 return function(charges, size, now, count)
-  local verdict, admitted, hold = count + 1, true, 0
-  numbers[verdict], count = reply.NO, verdict
-  for i = 1, size do
-    local c = charges[i]
-    local algorithm, amount, capacity = c.algorithm, c.amount, c.capacity
-    local used, clears = algorithm.load(c, now, values[c.index])
-    c.used = used
-    local wait = 0
-    if amount > capacity or capacity == 0 then
-      wait = NEVER
-    else
-      if used + amount > capacity then
-        wait = algorithm.frees(c, used + amount - capacity) - now
-      end
-      if algorithm.paces and amount > 0 then
-        wait = math.max(wait, clears - now - c.extra)
-        hold = c.flags % 2 == 0 and clears - now or 0
-      end
-    end
-    -- An odd flag marks a shadow limit.
-    if wait ~= 0 and c.flags % 2 == 0 then
-      admitted = false
-    end
-    numbers[count + 1] = used
-    numbers[count + 2] = clears - now
-    numbers[count + 3] = wait
-    count = count + 3
+  numbers[count + 1] = 0
+  if size > 0 then
+    numbers[count + 1] = decide(charges, 1, size, now, count + 1, 0)
   end
-  if admitted then
-    numbers[verdict] = hold
-    for i = 1, size do
-      local c, last = charges[i], verdict + 3 * i
-      local amount = c.amount
-      if numbers[last] == 0 and amount > 0 then
-        local value, clears
-        value, clears, c.mark, c.marked_at = c.algorithm.commit(c, amount, hold)
-        if value then
-          values[c.index] = value
-        end
-        expiries[c.index], numbers[last - 2], numbers[last - 1] = clears, c.used + amount, clears - now
-      end
-    end
-  end
-  return count
+  return count + 1 + 3 * size
 end

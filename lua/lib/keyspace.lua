@@ -32,12 +32,12 @@ function keyspace.delete(index)
 end
 
 function keyspace.flush()
-  local moment, milliseconds
+  local format, ceil, moment, milliseconds = string.format, math.ceil
   for index = 1, #KEYS do
     local expires = expiries[index]
     if expires then
       if expires ~= moment then
-        moment, milliseconds = expires, string.format('%d', math.ceil(expires / 1000))
+        moment, milliseconds = expires, format('%d', ceil(expires / 1000))
       end
       if index > strings then
         call('PEXPIREAT', KEYS[index], milliseconds)

@@ -7,13 +7,13 @@
 local keyspace = require('lib.keyspace')
 
 local encode, decode, sub, values = struct.pack, struct.unpack, string.sub, keyspace.values
-local GRANT, GRANT_SIZE, ITEM, ITEM_SIZE = '>I5I7I7', 19, '>BI6I7I5', 19
+local GRANT, GRANT_SIZE, ITEM, ITEM_SIZE = '>I5I7I7', 19, '>I1I6I7I5', 19
 local REQUEST, REQUEST_SIZE = '>I5I7I7I7', 26
 
 local records = {}
 
 function records.item(counted, mark, marked_at, amount)
-  return encode(ITEM, counted and 1 or 0, mark, marked_at, amount)
+  return encode(ITEM, counted and 1 or 0, mark or 0, marked_at or 0, amount)
 end
 
 -- `start` is when the leases start.

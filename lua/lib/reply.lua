@@ -7,6 +7,12 @@ function reply.say(text)
   parts[#parts + 1] = text
 end
 
+function reply.fail(count, error)
+  reply.numbers[count + 1] = reply.FAILED
+  reply.say(type(error) == 'table' and error.err or tostring(error))
+  return count + 1
+end
+
 -- One string is far cheaper for Redis to send than an array of integers.
 function reply.pack(count)
   parts[1] = struct.pack('<' .. string.rep('d', count), unpack(reply.numbers, 1, count))

@@ -2,8 +2,8 @@
 -- members sort by time; that takes less memory than times as scores, and no float parsing.
 local call, encode, decode = redis.call, struct.pack, struct.unpack
 
--- One short read is the whole of a small set, and holds the first live member of most others.
-local HEAD, LAST_OF_HEAD = 4, '3'
+-- Each member read costs Redis, and the first live one is usually among the first two.
+local HEAD, LAST_OF_HEAD = 2, '1'
 -- Removal is spread over calls, so that none holds Redis for long.
 local MAX_TRIM = 64
 

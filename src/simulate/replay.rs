@@ -13,6 +13,7 @@ use crate::limiter::catalog::{Catalog, Served};
 use crate::limiter::grant::{Grant, Spent};
 use crate::limiter::plan::{self, Plan};
 use crate::metrics::Metrics;
+use crate::policy::MAX_LIMITS;
 use crate::store::key::KeyFormat;
 use crate::store::{Call, Engine, Kind, MAX_BATCH_CALLS, MAX_BATCH_CHARGES};
 use crate::{Error, Policies};
@@ -179,14 +180,17 @@ impl<'a> Replay<'a> {
     }
 
     fn decide(&mut self) -> Result<(), Stop> {
-        let Batch { mut steps, events, .. } = std::mem::take(&mut self.batch);
+        let Batch { mut steps, events, charges, .. } = std::mem::take(&mut self.batch);
         let mut calls: Vec<_> = steps.iter_mut().map(Step::call).collect();
         let first_us = calls.first().and_then(|call| call.at_us).unwrap_or(0);
         // One call can go through more policies than fit in a batch.
-        let outcomes: Vec<_> = calls
-            .chunks_mut(MAX_BATCH_CALLS)
-            .flat_map(|calls| self.engine.run(calls, first_us))
-            .collect();
+        let size = if charges > 2 * MAX_BATCH_CHARGES {
+            MAX_BATCH_CHARGES / MAX_LIMITS
+        } else {
+            MAX_BATCH_CALLS
+        };
+        let outcomes: Vec<_> =
+            calls.chunks_mut(size).flat_map(|calls| self.engine.run(calls, first_us)).collect();
         let mut decided =
             steps.into_iter().zip(outcomes).filter_map(|(step, outcome)| match step {
                 Step::Acquire(served, plan) => Some((served, plan, outcome)),

@@ -111,7 +111,9 @@ impl Queue {
         let (mut batch, mut stale) =
             (Vec::with_capacity(jobs.len().min(MAX_BATCH_CALLS)), Vec::new());
         let (now, mut charges) = (Instant::now(), 0);
-        while batch.len() < MAX_BATCH_CALLS && charges < MAX_BATCH_CHARGES {
+        // Half, so that the store works on one batch while the node answers the other.
+        let size = (jobs.len() / 2).clamp(MAX_BATCH_CALLS / 2, MAX_BATCH_CALLS);
+        while batch.len() < size && charges < MAX_BATCH_CHARGES {
             let Some(job) = jobs.pop_front() else { break };
             let abandoned = job.call.kind.admits() && job.reply.is_closed();
             if abandoned || (!job.patient && now - job.since > self.shed_after) {

@@ -7,7 +7,9 @@ use super::call::{Call, Charge, Kind, Outcome, StoreError, Usage, Verdict};
 use super::key::Key;
 use crate::policy::Algorithm;
 
-const CLOCK: u8 = 0;
+const CALL: u64 = 0;
+const SHAPE: u64 = 1;
+const CLOCK: u64 = 2;
 /// ARGV begins with the packed calls, the number of string keys and a random number.
 const FIXED_ARGUMENTS: usize = 3;
 
@@ -33,14 +35,21 @@ impl<'a> Batch<'a> {
             keys.for_each(|key| _ = batch.index(key, false));
         }
         let strings = batch.keys.len();
-        let (mut packed, mut now) = (Vec::with_capacity(size * 48), None);
+        let (mut packed, mut previous) = (Vec::with_capacity(size * 32), None::<&Call>);
         for call in calls {
-            if let Some(at_us) = call.at_us.filter(|at_us| now != Some(*at_us)) {
-                now = Some(at_us);
-                packed.put_slice(&[CLOCK, 0]);
-                packed.put_f64_le(at_us as f64);
+            if let Some(at_us) =
+                call.at_us.filter(|_| previous.is_none_or(|previous| previous.at_us != call.at_us))
+            {
+                put(&mut packed, [CLOCK, at_us]);
+            }
+            if previous.is_none_or(|previous| {
+                previous.kind != call.kind || !rules(previous).eq(rules(call))
+            }) {
+                put(&mut packed, [SHAPE, call.kind as u64, call.charges.len() as u64]);
+                rules(call).for_each(|rule| put(&mut packed, rule));
             }
             batch.put_call(&mut packed, call);
+            previous = Some(call);
         }
         // Ids count up from here, and must stay within 40 bits.
         let seed = rand::random_range(0..(1_u64 << 40) - (1 << 16));
@@ -56,36 +65,44 @@ impl<'a> Batch<'a> {
         self.head.iter().map(Vec::as_slice).chain(self.texts.iter().copied())
     }
 
-    fn index(&mut self, key: &'a Key, is_set: bool) -> u16 {
-        self.keys.insert_full((key, is_set)).0 as u16 + 1
+    fn index(&mut self, key: &'a Key, is_set: bool) -> u64 {
+        self.keys.insert_full((key, is_set)).0 as u64 + 1
     }
 
     fn put_call(&mut self, packed: &mut Vec<u8>, call: &'a Call) {
-        packed.put_slice(&[call.kind as u8, call.charges.len() as u8]);
-        for Charge { key, rule, amount, shadow, has_unit, in_grant, .. } in &call.charges {
-            packed.put_slice(&[rule.algorithm as u8, u8::from(*shadow) + 2 * u8::from(*in_grant)]);
-            packed.put_u16_le(self.index(key, rule.algorithm.keeps_entries()));
-            let extra = match rule.algorithm {
-                Algorithm::SlidingLog => u64::from(*has_unit),
-                Algorithm::LeakyBucket => call.max_wait_us,
-                _ => u64::from(rule.cells),
-            };
-            for number in [rule.window_us, rule.limit, rule.capacity, *amount, extra] {
-                packed.put_f64_le(number as f64);
-            }
+        put(packed, [CALL]);
+        for Charge { key, rule, amount, .. } in &call.charges {
+            put(packed, [self.index(key, rule.algorithm.keeps_entries()), *amount]);
         }
         if let Some(ticket) = &call.ticket {
-            for key in [&ticket.grant, &ticket.request] {
-                packed.put_u16_le(key.as_ref().map_or(0, |key| self.index(key, false)));
-            }
+            let records = [&ticket.grant, &ticket.request];
+            put(packed, records.map(|key| key.as_ref().map_or(0, |key| self.index(key, false))));
             if !ticket.text.is_empty() {
                 self.texts.push(&ticket.text);
             }
-            packed.put_u16_le((FIXED_ARGUMENTS + self.texts.len()) as u16);
-            packed.put_f64_le(ticket.lease_us as f64);
-            packed.put_f64_le(ticket.life_us as f64);
+            put(
+                packed,
+                [(FIXED_ARGUMENTS + self.texts.len()) as u64, ticket.lease_us, ticket.life_us],
+            );
         }
     }
+}
+
+/// What calls of one shape have in common.
+fn rules(call: &Call) -> impl Iterator<Item = [u64; 6]> {
+    call.charges.iter().map(|Charge { rule, shadow, has_unit, in_grant, .. }| {
+        let flags = u64::from(*shadow) + 2 * u64::from(*in_grant);
+        let extra = match rule.algorithm {
+            Algorithm::SlidingLog => u64::from(*has_unit),
+            Algorithm::LeakyBucket => call.max_wait_us,
+            _ => u64::from(rule.cells),
+        };
+        [rule.algorithm as u64, flags, rule.window_us, rule.limit, rule.capacity, extra]
+    })
+}
+
+fn put<const N: usize>(packed: &mut Vec<u8>, numbers: [u64; N]) {
+    numbers.into_iter().for_each(|number| packed.put_f64_le(number as f64));
 }
 
 /// A script call's reply, to be read by the calls of its batch in their order.

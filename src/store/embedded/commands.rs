@@ -1,39 +1,51 @@
 //! `redis.call`, for just the commands and the forms of them that `lua/` uses.
 
+use std::cell::RefCell;
 use std::ops::Range;
 
-use mlua::{BorrowedBytes, Error, Lua, MultiValue, Result, Value};
 use smallvec::SmallVec;
 
 use super::keyspace::{Keyspace, Set};
+use super::stack::{Callback, Pushed, Stack};
 
-pub fn call(lua: &Lua, keyspace: &mut Keyspace, arguments: MultiValue) -> Result<Value> {
-    let words = arguments.into_iter().map(|value| lua.unpack::<BorrowedBytes>(value));
-    let words = words.collect::<Result<SmallVec<[_; 5]>>>()?;
-    let words: SmallVec<[&[u8]; 5]> = words.iter().map(|word| &**word).collect();
-    match words[..] {
+thread_local! {
+    /// The keyspace of the script that this thread is running.
+    static LENT: RefCell<Keyspace> = RefCell::default();
+}
+
+/// Lets the commands that `script` runs reach `keyspace`.
+pub fn lend<T>(keyspace: &mut Keyspace, script: impl FnOnce() -> T) -> T {
+    LENT.with_borrow_mut(|lent| std::mem::swap(lent, keyspace));
+    let result = script();
+    LENT.with_borrow_mut(|lent| std::mem::swap(lent, keyspace));
+    result
+}
+
+pub struct Command;
+
+impl Callback for Command {
+    fn run(stack: &Stack) -> Pushed {
+        let mut words = SmallVec::<[&[u8]; 5]>::new();
+        for argument in 1..=stack.arguments {
+            words.push(stack.bytes(argument)?);
+        }
+        LENT.with_borrow_mut(|keyspace| run(&words, keyspace, stack))
+    }
+}
+
+fn run(words: &[&[u8]], keyspace: &mut Keyspace, stack: &Stack) -> Pushed {
+    match *words {
         [b"ZRANGE", key, first, last] => {
             let set = keyspace.set(key);
-            let ranks = ranks(set, first, last)?;
-            let members = lua.create_table_with_capacity(ranks.len(), 0)?;
-            for member in set.range(ranks) {
-                members.raw_push(mlua::LuaString::wrap(member))?;
-            }
-            return Ok(Value::Table(members));
+            return stack
+                .push_list(set.range(ranks(set, first, last)?).map(|member| Some(&member[..])));
         }
         [b"MGET", ref keys @ ..] => {
-            let texts = lua.create_table_with_capacity(keys.len(), 0)?;
-            for key in keys {
-                match keyspace.text(key) {
-                    Some(text) => texts.raw_push(mlua::LuaString::wrap(text))?,
-                    None => texts.raw_push(false)?,
-                }
-            }
-            return Ok(Value::Table(texts));
+            return stack.push_list(keys.iter().map(|key| keyspace.text(key)));
         }
-        [b"ZCARD", key] => return lua.pack(keyspace.set(key).len()),
+        [b"ZCARD", key] => return stack.push_numbers(&[keyspace.set(key).len() as f64]),
         [b"ZLEXCOUNT", key, min, max] => {
-            return lua.pack(between(keyspace.set(key), min, max).len());
+            return stack.push_numbers(&[between(keyspace.set(key), min, max).len() as f64]);
         }
         [b"ZADD", key, b"0", member] => keyspace.add_member(key, member),
         [b"PEXPIREAT", key, moment] => keyspace.expire(key, number(moment)?),
@@ -47,19 +59,18 @@ pub fn call(lua: &Lua, keyspace: &mut Keyspace, arguments: MultiValue) -> Result
         [b"ZREMRANGEBYRANK", key, first, last] => {
             keyspace.remove_members(key, ranks(keyspace.set(key), first, last)?);
         }
-        _ => return Err(Error::runtime("the embedded store has no such command")),
+        _ => return Err("the embedded store has no such command"),
     }
     // The scripts ignore what writes return.
-    Ok(Value::Nil)
+    Ok(0)
 }
 
-fn number<T: std::str::FromStr>(word: &[u8]) -> Result<T> {
-    let number = str::from_utf8(word).ok().and_then(|word| word.parse().ok());
-    number.ok_or_else(|| Error::runtime("not a whole number"))
+fn number<T: std::str::FromStr>(word: &[u8]) -> Result<T, &'static str> {
+    str::from_utf8(word).ok().and_then(|word| word.parse().ok()).ok_or("not a whole number")
 }
 
 /// Both ends are included, and negative ones count from the back.
-fn ranks(set: &Set, first: &[u8], last: &[u8]) -> Result<Range<usize>> {
+fn ranks(set: &Set, first: &[u8], last: &[u8]) -> Result<Range<usize>, &'static str> {
     let size = set.len() as i64;
     let from_front = |rank: i64| if rank < 0 { rank + size } else { rank };
     let first = from_front(number(first)?).clamp(0, size);

@@ -121,11 +121,11 @@ impl Keyspace {
     }
 
     /// Looks at the next `count` keys, and removes those that have expired.
-    pub fn sweep(&mut self, now_ms: u64, count: usize) {
+    pub fn sweep(&mut self, now_us: u64, count: usize) {
         for _ in 0..count.min(self.len()) {
             self.sweep_cursor =
                 self.sweep_cursor.checked_sub(1).unwrap_or(usize::MAX).min(self.len() - 1);
-            if self.entries[self.sweep_cursor].expires_ms < now_ms
+            if self.entries[self.sweep_cursor].expires_ms < now_us / 1000
                 && let Some((key, entry)) = self.entries.swap_remove_index(self.sweep_cursor)
             {
                 self.bytes -= entry_bytes(&key, &entry);

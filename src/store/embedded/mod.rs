@@ -4,6 +4,7 @@ mod commands;
 mod engine;
 mod keyspace;
 mod packing;
+mod stack;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -57,8 +58,8 @@ async fn work(mut engine: Engine, queue: Arc<Queue>, clock: Option<ManualClock>,
                 tokio::task::coop::consume_budget().await;
             }
             _ = sweeps.tick() => {
-                engine.sweep(expiry_clock(system_micros()), KEYS_A_SWEEP);
-                metrics.embedded_keys.set(engine.keys() as i64);
+                engine.keyspace.sweep(expiry_clock(system_micros()), KEYS_A_SWEEP);
+                metrics.embedded_keys.set(engine.keyspace.len() as i64);
             }
         }
     }

@@ -1,57 +1,52 @@
-//! Redis's `struct.pack` and `struct.unpack`, for the fields that `lua/` uses: little-endian
-//! `B`, `H` and `d` on the wire, and big-endian `In` in stored values.
+//! Redis's `struct.pack` and `struct.unpack`, for the fields that `lua/` uses: little-endian `d`
+//! on the wire, and big-endian `In` in stored values.
 
-use mlua::{BorrowedBytes, Error, Lua, LuaString, MultiValue, Result, Value, Variadic};
 use smallvec::SmallVec;
 
-#[derive(Clone, Copy)]
-enum Field {
-    Double,
-    Little(usize),
-    Big(usize),
-}
+use super::stack::{Callback, Pushed, Stack};
 
-fn fields(format: &[u8]) -> impl Iterator<Item = Field> {
+pub struct Pack;
+/// Gives the fields, then the position after them.
+pub struct Unpack;
+
+/// The size of each whole number, and `None` for each double.
+fn fields(format: &[u8]) -> impl Iterator<Item = Option<usize>> {
     format.iter().filter_map(|letter| match letter {
-        b'd' => Some(Field::Double),
-        b'B' => Some(Field::Little(1)),
-        b'H' => Some(Field::Little(2)),
-        b'1'..=b'8' => Some(Field::Big(usize::from(letter - b'0'))),
+        b'd' => Some(None),
+        b'1'..=b'8' => Some(Some(usize::from(letter - b'0'))),
         _ => None,
     })
 }
 
-pub fn pack(lua: &Lua, (format, numbers): (BorrowedBytes, Variadic<f64>)) -> Result<LuaString> {
-    let mut bytes = SmallVec::<[u8; 64]>::new();
-    for (field, number) in fields(&format).zip(numbers) {
-        match field {
-            Field::Double => bytes.extend_from_slice(&number.to_le_bytes()),
-            Field::Little(size) => bytes.extend_from_slice(&(number as u64).to_le_bytes()[..size]),
-            Field::Big(size) => bytes.extend_from_slice(&(number as u64).to_be_bytes()[8 - size..]),
+impl Callback for Pack {
+    fn run(stack: &Stack) -> Pushed {
+        let mut bytes = SmallVec::<[u8; 64]>::new();
+        for (argument, field) in (2..).zip(fields(stack.bytes(1)?)) {
+            let number = stack.number(argument).ok_or("too few values to pack")?;
+            match field {
+                None => bytes.extend_from_slice(&number.to_le_bytes()),
+                Some(size) => bytes.extend_from_slice(&(number as i64).to_be_bytes()[8 - size..]),
+            }
         }
+        stack.push_bytes(&bytes)
     }
-    lua.create_string(bytes)
 }
 
-/// The fields, then the position after them.
-pub fn unpack(
-    _: &Lua,
-    (format, data, position): (BorrowedBytes, BorrowedBytes, Option<usize>),
-) -> Result<MultiValue> {
-    let mut offset = position.unwrap_or(1).saturating_sub(1);
-    let mut numbers = MultiValue::with_capacity(format.len());
-    for field in fields(&format) {
-        let size = if let Field::Little(size) | Field::Big(size) = field { size } else { 8 };
-        let bytes =
-            data.get(offset..offset + size).ok_or_else(|| Error::runtime("data too short"))?;
-        let shift_in = |number: u64, byte: &u8| number << 8 | u64::from(*byte);
-        numbers.push_back(Value::Number(match field {
-            Field::Double => f64::from_bits(bytes.iter().rev().fold(0, shift_in)),
-            Field::Little(_) => bytes.iter().rev().fold(0, shift_in) as f64,
-            Field::Big(_) => bytes.iter().fold(0, shift_in) as f64,
-        }));
-        offset += size;
+impl Callback for Unpack {
+    fn run(stack: &Stack) -> Pushed {
+        let data = stack.bytes(2)?;
+        let mut rest = data
+            .get(stack.number(3).map_or(0, |position| position as usize - 1)..)
+            .unwrap_or_default();
+        let mut numbers = SmallVec::<[f64; 8]>::new();
+        for field in fields(stack.bytes(1)?) {
+            let bytes = rest.split_off(..field.unwrap_or(8)).ok_or("data too short")?;
+            numbers.push(match (field, bytes.as_array()) {
+                (None, Some(double)) => f64::from_le_bytes(*double),
+                _ => bytes.iter().fold(0, |number, byte| number << 8 | i64::from(*byte)) as f64,
+            });
+        }
+        numbers.push((data.len() - rest.len() + 1) as f64);
+        stack.push_numbers(&numbers)
     }
-    numbers.push_back(Value::Number(offset as f64 + 1.0));
-    Ok(numbers)
 }
