@@ -13,12 +13,13 @@ use crate::table::{Rounds, Row};
 use crate::work::*;
 use crate::{chart, support};
 
-const CEILING: &str = "Ceiling: a tonic handler that does nothing";
-const POOLED: &str = "Baseline: a pool checkout and a script a call";
-const MULTIPLEXED: &str = "Baseline: a script a call, one connection";
-const LIMITADOR: &str = "Limitador on Redis, fixed window";
+const CEILING: &str = "Ceiling: a handler that does nothing";
+const POOLED: &str = "Textbook script, pooled";
+const MULTIPLEXED: &str = "Textbook script, multiplexed";
+const LIMITADOR: &str = "Limitador on Redis";
 const LIMITADOR_STEADY: &str = "Limitador at a steady 10,000";
-const THROTTLECRAB: &str = "throttlecrab, in memory";
+const CEILING_STEADY: &str = "The ceiling at a steady 10,000";
+const THROTTLECRAB: &str = "throttlecrab in memory";
 const UNARY: &str = "Weir unary, sliding log";
 const GUARDED: &str = "Weir unary, with a token";
 const STEADY: &str = "Weir unary at a steady 10,000";
@@ -116,6 +117,7 @@ impl Compare {
             (STREAM_BUCKET, weir(BUCKET), stream()),
             (FLOOD, weir(LOG), Load { keys: 100, ..stream() }),
             (STEADY, weir(LOG), steady(unary())),
+            (CEILING_STEADY, Subject::Baseline(Baseline::Ceiling), steady(unary())),
         ];
         if let Some(limitador) = self.limitador.clone().map(Subject::Limitador) {
             rows.extend([
@@ -198,11 +200,6 @@ fn print_ratios(readings: &HashMap<String, Reading>) {
         };
         let (sign, is_met) =
             if unit == rate.0 { ('≥', ratio >= goal) } else { ('≤', ratio <= goal) };
-        let other = other
-            .split([':', ','])
-            .next()
-            .filter(|_| !other.starts_with(['B', 'W']))
-            .unwrap_or(other);
         println!(
             "| {row} | {other} | {unit} | {ratio:.2} | {sign} {goal} | {} |",
             if is_met { "met" } else { "**missed**" }

@@ -10,9 +10,10 @@ use futures_util::future::join_all;
 use http_body_util::Full;
 use tokio::time::Instant;
 use tonic::Status;
+use tower_service::Service;
 
-use super::grpc::{Reply, call, deadline};
-use super::{Api, Request, Response, trace};
+use super::grpc::{Reply, deadline, failing};
+use super::{Answering, Api, trace};
 use crate::Error;
 use crate::limiter::Checked;
 use crate::policy::{KEY, Limit, MAX_ENTRIES, check_length};
@@ -22,7 +23,7 @@ use crate::proto::envoy::rate_limit_service_server::{RateLimitService, RateLimit
 use crate::proto::envoy::{
     HeaderValue, RateLimitDescriptor, RateLimitRequest, RateLimitResponse, Unit,
 };
-use crate::proto::{self, AcquireRequest, AcquireResponse, MAX_MESSAGE_BYTES, whole_seconds};
+use crate::proto::{self, AcquireRequest, AcquireResponse, whole_seconds};
 use crate::store::key::Identity;
 use crate::text::quoted;
 
@@ -41,26 +42,26 @@ const UNITS: [(Unit, i64); 7] = [
 #[derive(Clone)]
 struct Unread(Status);
 
-pub async fn serve(api: Arc<Api>, request: Request) -> Response {
-    let server =
-        RateLimitServiceServer::from_arc(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    let response = call(server, request).await;
-    match response.extensions().get::<Status>() {
-        Some(status) => refuse(api, status.clone()).await,
-        None => response,
-    }
+pub fn guarded(api: Arc<Api>, answering: Answering) -> Answering {
+    Box::pin(async move {
+        let Ok(response) = answering.await;
+        match response.extensions().get::<Status>().cloned() {
+            Some(status) => refuse(api, status).await,
+            None => Ok(response),
+        }
+    })
 }
 
 /// Answers a request that failed outside the service: too large, unreadable or one too many.
-pub async fn refuse(api: Arc<Api>, status: Status) -> Response {
+pub fn refuse(api: Arc<Api>, status: Status) -> Answering {
     use tonic::Code::{Internal, OutOfRange, ResourceExhausted};
     if !matches!(status.code(), Internal | OutOfRange | ResourceExhausted) {
-        return status.into_http();
+        return failing(status);
     }
     let empty_message = Full::new(&[0_u8; 5][..]);
     let path = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
     let request = http::Request::post(path).extension(Unread(status)).body(empty_message);
-    call(RateLimitServiceServer::from_arc(api), request.expect("a valid path")).await
+    RateLimitServiceServer::from_arc(api).call(request.expect("a valid path"))
 }
 
 #[tonic::async_trait]

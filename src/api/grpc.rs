@@ -1,14 +1,11 @@
 //! The gRPC port: finds each call's service, and serves Weir's own.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{FutureExt, Map};
 use futures_util::stream::BoxStream;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use tonic::codegen::BoxFuture;
 use tonic::metadata::MetadataMap;
 use tonic::{Status, Streaming};
 use tonic_health::pb::health_server::HealthServer;
@@ -16,8 +13,9 @@ use tower_service::Service;
 
 use super::auth::Role;
 use super::health::Probe;
-use super::{Api, Peer, Request, Response, envoy, stream, trace};
+use super::{Answering, Api, Peer, Request, envoy, stream, trace};
 use crate::proto::admin_server::{Admin, AdminServer};
+use crate::proto::envoy::rate_limit_service_server::RateLimitServiceServer;
 use crate::proto::limiter_server::{Limiter, LimiterServer};
 use crate::proto::*;
 
@@ -27,35 +25,28 @@ const MAX_STREAMS: usize = 1536;
 
 pub(super) type Reply<T> = Result<tonic::Response<T>, Status>;
 
-type Calling = Map<BoxFuture<Response, Infallible>, fn(Result<Response, Infallible>) -> Response>;
-
-macro_rules! bounded {
-    ($server:ident, $api:expr) => {
-        $server::from_arc($api).max_decoding_message_size(MAX_MESSAGE_BYTES)
+/// Generated servers are always ready, and share no trait for their bounds.
+macro_rules! call {
+    ($server:expr, $request:expr) => {
+        $server.max_decoding_message_size(MAX_MESSAGE_BYTES).call($request)
     };
 }
 
 impl Api {
-    pub async fn serve_grpc(self: Arc<Self>, mut request: Request, peer: &Peer) -> Response {
+    /// Not `async`: a future that held the request would be copied about for every call.
+    pub(super) fn serve_grpc(self: Arc<Self>, mut request: Request, peer: &Peer) -> Answering {
         let path = request.uri().path();
-        let service = path.get(1..).and_then(|path| path.split_once('/')).unwrap_or_default();
-        let (name, is_stream) =
-            (Name::of(service.0), matches!(service.1, "AcquireStream" | "Watch"));
-        if is_stream {
+        let (service, method) =
+            path.get(1..).and_then(|path| path.split_once('/')).unwrap_or_default();
+        let name = Name::of(service);
+        if matches!(method, "AcquireStream" | "Watch") {
             request.extensions_mut().insert(peer.closing.clone());
         }
-        let role = match name {
+        let entry = match name {
             // Probes carry no credentials.
-            Some(Name::Health) => {
-                return call(bounded!(HealthServer, Probe(self).into()), request).await;
-            }
-            Some(Name::Admin) => Role::Admin,
-            _ => Role::Caller,
-        };
-        let _open = match self.let_in(role, request.headers(), peer) {
-            Ok(open) => open,
-            Err(status) if name == Some(Name::Envoy) => return envoy::refuse(self, status).await,
-            Err(status) => return status.into_http(),
+            Some(Name::Health) => Ok(()),
+            Some(Name::Admin) => self.let_in(Role::Admin, request.headers(), peer),
+            _ => self.let_in(Role::Caller, request.headers(), peer),
         };
         let reflection = || {
             tonic_reflection::server::Builder::configure()
@@ -63,21 +54,28 @@ impl Api {
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
         const VALID: &str = "the descriptors were compiled with this program";
-        match name {
-            Some(Name::Limiter) => call(bounded!(LimiterServer, self), request).await,
-            Some(Name::Envoy) => envoy::serve(self, request).await,
-            Some(Name::Admin) => call(bounded!(AdminServer, self), request).await,
-            Some(Name::Reflection) => {
-                let server = reflection().build_v1().expect(VALID);
-                call(server.max_decoding_message_size(MAX_MESSAGE_BYTES), request).await
+        match (name, entry) {
+            (Some(Name::Envoy), Err(status)) => envoy::refuse(self, status),
+            (_, Err(status)) => failing(status),
+            (Some(Name::Limiter), _) => call!(LimiterServer::from_arc(self), request),
+            (Some(Name::Envoy), _) => {
+                envoy::guarded(self.clone(), call!(RateLimitServiceServer::from_arc(self), request))
             }
-            Some(Name::OldReflection) => {
-                let server = reflection().build_v1alpha().expect(VALID);
-                call(server.max_decoding_message_size(MAX_MESSAGE_BYTES), request).await
+            (Some(Name::Admin), _) => call!(AdminServer::from_arc(self), request),
+            (Some(Name::Health), _) => call!(HealthServer::new(Probe(self)), request),
+            (Some(Name::Reflection), _) => call!(reflection().build_v1().expect(VALID), request),
+            (Some(Name::OldReflection), _) => {
+                call!(reflection().build_v1alpha().expect(VALID), request)
             }
-            _ => Status::unimplemented("no such service; this is Weir's gRPC port").into_http(),
+            (None, _) => {
+                failing(Status::unimplemented("no such service; this is Weir's gRPC port"))
+            }
         }
     }
+}
+
+pub(super) fn failing(status: Status) -> Answering {
+    Box::pin(std::future::ready(Ok(status.into_http())))
 }
 
 /// The services on the port.
@@ -103,14 +101,6 @@ impl Name {
             _ => return None,
         })
     }
-}
-
-/// Calls a generated server, which is always ready and never fails.
-pub(super) fn call<B>(
-    mut server: impl Service<http::Request<B>, Future = BoxFuture<Response, Infallible>>,
-    request: http::Request<B>,
-) -> Calling {
-    server.call(request).map(|Ok(response)| response)
 }
 
 /// When the caller stops waiting, from its `grpc-timeout`.

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use tonic::{Code, Status};
 
 use super::auth::Role;
-use super::{Api, Peer, Request, Response, headers, trace};
+use super::{Answering, Api, Peer, Request, Response, headers, trace};
 use crate::proto::{AcquireRequest, MAX_MESSAGE_BYTES};
 use crate::text;
 
@@ -23,21 +23,28 @@ const PLAIN: &str = "text/plain; charset=utf-8";
 struct Failure(StatusCode, Status);
 
 impl Api {
-    pub async fn serve_http(self: Arc<Self>, request: Request, peer: &Peer) -> Response {
+    pub(super) fn serve_http(self: Arc<Self>, request: Request, peer: &Peer) -> Answering {
         let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
-        match request.uri().path() {
+        let response = match request.uri().path() {
             "/healthz" if is_read => reply(StatusCode::OK, PLAIN, "ok\n"),
             "/readyz" if is_read && self.is_ready() => reply(StatusCode::OK, PLAIN, "ready\n"),
             "/readyz" if is_read => reply(StatusCode::SERVICE_UNAVAILABLE, PLAIN, "not ready\n"),
             "/metrics" if is_read => {
                 reply(StatusCode::OK, prometheus::TEXT_FORMAT, self.limiter.metrics.render())
             }
-            _ => self.serve_json(request, peer).await.unwrap_or_else(Failure::into_response),
-        }
+            _ => match self.let_in(Role::Caller, request.headers(), peer) {
+                Ok(()) => {
+                    return Box::pin(async move {
+                        Ok(self.serve_json(request).await.unwrap_or_else(Failure::into_response))
+                    });
+                }
+                Err(status) => Failure::from(status).into_response(),
+            },
+        };
+        Box::pin(std::future::ready(Ok(response)))
     }
 
-    async fn serve_json(&self, request: Request, peer: &Peer) -> Result<Response, Failure> {
-        let _open = self.let_in(Role::Caller, request.headers(), peer)?;
+    async fn serve_json(&self, request: Request) -> Result<Response, Failure> {
         let limiter = &self.limiter;
         match request.uri().path() {
             "/v1/acquire" => {

@@ -9,13 +9,16 @@ mod http;
 mod stream;
 mod trace;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use ::http::HeaderMap;
 use arc_swap::ArcSwap;
+use opentelemetry::context::FutureExt;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
+use tonic::codegen::BoxFuture;
 
 pub use auth::Credentials;
 pub use trace::Tracer;
@@ -26,8 +29,15 @@ use auth::Role;
 /// The most calls open at once, held ones included. Each takes a few kilobytes.
 const MAX_OPEN_CALLS: usize = 32_768;
 
-pub type Request = ::http::Request<hyper::body::Incoming>;
-pub type Response = ::http::Response<tonic::body::Body>;
+type Request = ::http::Request<hyper::body::Incoming>;
+type Response = ::http::Response<tonic::body::Body>;
+type Answering = BoxFuture<Response, Infallible>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Port {
+    Grpc,
+    Http,
+}
 
 pub struct Api {
     pub limiter: Limiter,
@@ -43,6 +53,7 @@ pub struct Api {
 
 /// What a call knows of its connection.
 pub struct Peer {
+    pub port: Port,
     pub has_certificate: bool,
     /// Cancelled when the connection should wind down: it is old, or the node is stopping.
     pub closing: CancellationToken,
@@ -72,6 +83,23 @@ impl Api {
         }
     }
 
+    pub fn serve(
+        self: &Arc<Self>,
+        request: Request,
+        peer: &Peer,
+    ) -> impl Future<Output = Result<Response, Infallible>> + use<> {
+        let span = self.tracer.as_ref().and_then(|tracer| tracer.span(&request));
+        let mut answering = match peer.port {
+            Port::Grpc => self.clone().serve_grpc(request, peer),
+            Port::Http => self.clone().serve_http(request, peer),
+        };
+        if let Some(span) = span {
+            answering = Box::pin(answering.with_context(span));
+        }
+        let open = self.open_calls.clone();
+        futures_util::FutureExt::inspect(answering, move |_| drop(open))
+    }
+
     /// Tells balancers to send nothing more. Calls are still answered.
     pub fn drain(&self) {
         self.draining.store(true, Ordering::Relaxed);
@@ -81,17 +109,19 @@ impl Api {
         !self.draining.load(Ordering::Relaxed) && self.limiter.is_ready()
     }
 
-    /// Lets a call in, before its body is read. It counts as open while the result lives.
-    fn let_in(&self, role: Role, headers: &HeaderMap, peer: &Peer) -> Result<Headcount, Status> {
-        let is_shared = self.limiter.store.is_shared();
-        let entry = self.credentials.load().check(role, headers, peer, is_shared).and_then(|()| {
-            match self.open_calls.count() < MAX_OPEN_CALLS {
-                true => Ok(self.open_calls.clone()),
-                false => Err(Status::resource_exhausted(
-                    "this node has too many open calls; retry or add nodes",
-                )),
-            }
-        });
+    /// Comes before a call's body is read.
+    fn let_in(&self, role: Role, headers: &HeaderMap, peer: &Peer) -> Result<(), Status> {
+        let entry = match self.credentials.load().check(
+            role,
+            headers,
+            peer,
+            self.limiter.store.is_shared(),
+        ) {
+            Ok(()) if self.open_calls.count() >= MAX_OPEN_CALLS => Err(Status::resource_exhausted(
+                "this node has too many open calls; retry or add nodes",
+            )),
+            entry => entry,
+        };
         entry.inspect_err(|status| self.limiter.metrics.count_error(status.code()))
     }
 }

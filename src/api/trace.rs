@@ -44,7 +44,7 @@ impl Tracer {
     }
 
     /// The span ends when the context is dropped.
-    pub fn span(&self, request: &Request) -> Option<Context> {
+    pub(super) fn span(&self, request: &Request) -> Option<Context> {
         let parent = TraceContextPropagator::new().extract(&Headers(request.headers()));
         parent.span().span_context().is_sampled().then(|| {
             let name: String =

@@ -1,7 +1,6 @@
 //! The life of a caller's connection. tonic's own server is not used: it cannot end a stream when
 //! its connection grows old, and its router costs every call.
 
-use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,25 +8,18 @@ use std::time::Duration;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
-use opentelemetry::context::FutureExt;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::Node;
-use crate::api::{Api, Peer, Request, Response};
+use crate::api::{Peer, Port};
 use crate::policy::MAX_HOLD_US;
 
 const HANDSHAKE: Duration = Duration::from_secs(10);
 /// How long a connection may stay once it has been asked to go: the longest hold, and a little.
 const FAREWELL: Duration = Duration::from_micros(MAX_HOLD_US + 10_000_000);
-
-#[derive(Clone, Copy)]
-pub enum Port {
-    Grpc,
-    Http,
-}
 
 impl Node {
     /// Never returns.
@@ -69,8 +61,8 @@ impl Node {
     where
         S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
     {
-        let peer = Arc::new(Peer { has_certificate, closing: self.stopping.child_token() });
-        let service = service_fn(|request| answer(self.api.clone(), request, peer.clone(), port));
+        let peer = Peer { port, has_certificate, closing: self.stopping.child_token() };
+        let service = service_fn(|request| self.api.serve(request, &peer));
         let builder = builder(port);
         let mut connection = pin!(builder.serve_connection(TokioIo::new(socket), service));
         // Jittered, so that callers who came together do not leave together.
@@ -91,25 +83,6 @@ impl Node {
     }
 }
 
-async fn answer(
-    api: Arc<Api>,
-    request: Request,
-    peer: Arc<Peer>,
-    port: Port,
-) -> Result<Response, Infallible> {
-    let span = api.tracer.as_ref().and_then(|tracer| tracer.span(&request));
-    let response = async {
-        match port {
-            Port::Grpc => api.serve_grpc(request, &peer).await,
-            Port::Http => Box::pin(api.serve_http(request, &peer)).await,
-        }
-    };
-    Ok(match span {
-        Some(span) => Box::pin(response.with_context(span)).await,
-        None => response.await,
-    })
-}
-
 fn builder(port: Port) -> Builder<TokioExecutor> {
     let mut builder = Builder::new(TokioExecutor::new());
     builder.http1().max_buf_size(64 * 1024);
@@ -117,7 +90,7 @@ fn builder(port: Port) -> Builder<TokioExecutor> {
         .http2()
         .timer(TokioTimer::new())
         .keep_alive_interval(Duration::from_secs(60))
-        .auto_date_header(matches!(port, Port::Http))
+        .auto_date_header(port == Port::Http)
         .max_concurrent_streams(4096)
         // h2 closes a connection whose unread small frames outweigh half of this window, as those
         // of a stream under back-pressure would with the default sizes.

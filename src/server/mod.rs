@@ -18,9 +18,8 @@ use tokio_util::task::TaskTracker;
 pub(crate) use access::read_secrets;
 pub use options::{AccessOptions, ServerOptions};
 
-use crate::api::{Api, Tracer};
+use crate::api::{Api, Port, Tracer};
 use crate::{Error, Limiter};
-use connection::Port;
 
 /// A node that is listening.
 pub struct Server {

@@ -84,6 +84,8 @@ impl Load {
         let mut messages = Messages::new(self);
         let (mut tally, mut scratch, mut sent, mut turn) =
             (Tally::default(), vec![0; 1 << 18], 0, 0);
+        // SAFETY: it takes only numbers. By default a wait may overrun by 50 µs, as long as a call.
+        unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1) };
         let start = Instant::now();
         let due =
             |call: u64| self.rate.map(|rate| start + Duration::from_secs_f64(call as f64 / rate));
