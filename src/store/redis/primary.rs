@@ -73,6 +73,7 @@ impl Primary {
     }
 
     async fn work(self: Arc<Self>) {
+        let started = Instant::now();
         while !self.retired.is_cancelled() {
             match self.check_out().await {
                 Ok(mut connection) => {
@@ -80,6 +81,13 @@ impl Primary {
                     if self.serve(&mut connection).await.is_err() {
                         drop(Connection::take(connection));
                     }
+                }
+                // Calls wait for a replica that is about to be promoted.
+                Err(fault)
+                    if fault.reason.ends_with(NOT_PRIMARY)
+                        && started.elapsed() < self.timeout / 2 =>
+                {
+                    sleep(RECONNECT_AFTER / 20).await;
                 }
                 Err(fault) => {
                     self.fail(fault);
