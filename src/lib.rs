@@ -21,6 +21,8 @@ mod crypto;
 #[cfg(feature = "server")]
 mod error;
 #[cfg(feature = "server")]
+mod headcount;
+#[cfg(feature = "server")]
 mod limiter;
 #[cfg(feature = "server")]
 mod metrics;

@@ -13,7 +13,7 @@ use crate::policy::Policy;
 
 const SECONDS: &[f64] =
     &[1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0];
-const CALLS: &[f64] = &[1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0];
+const CALLS: &[f64] = &[1.0, 4.0, 16.0, 64.0, 256.0, 1024.0];
 const CODES: [(Code, &str); 7] = [
     (Code::InvalidArgument, "invalid_argument"),
     (Code::NotFound, "not_found"),

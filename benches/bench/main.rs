@@ -52,7 +52,7 @@ fn main() -> anyhow::Result<()> {
     }
     let command = Command::parse_from(arguments);
     rlimit::increase_nofile_limit(u64::MAX)?;
-    if !matches!(command, Command::Baseline { .. } | Command::Drill { .. }) {
+    if !matches!(command, Command::Baseline { .. } | Command::Drill { .. } | Command::State) {
         cores::pin();
     }
     match command {

@@ -24,6 +24,7 @@ pub use auth::Credentials;
 pub use trace::Tracer;
 
 use crate::Limiter;
+use crate::headcount::Headcount;
 use auth::Role;
 
 /// The most calls open at once, held ones included. Each takes a few kilobytes.
@@ -57,16 +58,6 @@ pub struct Peer {
     pub has_certificate: bool,
     /// Cancelled when the connection should wind down: it is old, or the node is stopping.
     pub closing: CancellationToken,
-}
-
-/// Counts its clones that are alive.
-#[derive(Clone, Default)]
-struct Headcount(Arc<()>);
-
-impl Headcount {
-    fn count(&self) -> usize {
-        Arc::strong_count(&self.0) - 1
-    }
 }
 
 impl Api {

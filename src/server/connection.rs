@@ -1,10 +1,13 @@
 //! The life of a caller's connection. tonic's own server is not used: it cannot end a stream when
 //! its connection grows old, and its router costs every call.
 
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
@@ -13,7 +16,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use super::Node;
+use super::{Node, socket};
 use crate::api::{Peer, Port};
 use crate::policy::MAX_HOLD_US;
 
@@ -64,22 +67,30 @@ impl Node {
         let peer = Peer { port, has_certificate, closing: self.stopping.child_token() };
         let service = service_fn(|request| self.api.serve(request, &peer));
         let builder = builder(port);
+        let (socket, mut allowance) = socket::rationed(socket);
         let mut connection = pin!(builder.serve_connection(TokioIo::new(socket), service));
         // Jittered, so that callers who came together do not leave together.
         let age = self.options.connection_age.mul_f64(rand::random_range(0.7..1.0));
         // Waited for elsewhere, so that the connection's every wake-up does not check on it.
         let closing = peer.closing.clone();
-        let due = tokio::spawn(async move { timeout(age, closing.cancelled()).await });
-        let ended = tokio::select! {
-            biased;
-            _ = &mut connection => true,
-            _ = due => false,
-        };
-        peer.closing.cancel();
-        if !ended {
-            connection.as_mut().graceful_shutdown();
-            _ = timeout(FAREWELL, connection).await;
-        }
+        let mut due = tokio::spawn(async move { timeout(age, closing.cancelled()).await });
+        let mut farewell = None;
+        poll_fn(|context| {
+            if farewell.is_none() && due.poll_unpin(context).is_ready() {
+                peer.closing.cancel();
+                connection.as_mut().graceful_shutdown();
+                farewell = Some(Box::pin(sleep(FAREWELL)));
+            }
+            allowance.renew(&self.busy_connections);
+            match connection.poll_unpin(context) {
+                Poll::Pending => {
+                    farewell.as_mut().map_or(Poll::Pending, |end| end.poll_unpin(context))
+                }
+                Poll::Ready(_) => Poll::Ready(()),
+            }
+        })
+        .await;
+        due.abort();
     }
 }
 

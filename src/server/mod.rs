@@ -4,6 +4,7 @@ mod access;
 mod connection;
 mod options;
 pub(crate) mod reload;
+mod socket;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ pub(crate) use access::read_secrets;
 pub use options::{AccessOptions, ServerOptions};
 
 use crate::api::{Api, Port, Tracer};
+use crate::headcount::Headcount;
 use crate::{Error, Limiter};
 
 /// A node that is listening.
@@ -35,6 +37,7 @@ struct Node {
     options: ServerOptions,
     stopping: CancellationToken,
     connections: TaskTracker,
+    busy_connections: Headcount,
 }
 
 impl Server {
@@ -55,6 +58,7 @@ impl Server {
                 options,
                 stopping: CancellationToken::new(),
                 connections: TaskTracker::new(),
+                busy_connections: Headcount::default(),
             }),
         })
     }

@@ -13,10 +13,11 @@ use crate::limiter::catalog::{Catalog, Served};
 use crate::limiter::grant::{Grant, Spent};
 use crate::limiter::plan::{self, Plan};
 use crate::metrics::Metrics;
-use crate::policy::MAX_LIMITS;
 use crate::store::key::KeyFormat;
-use crate::store::{Call, Engine, Kind, MAX_BATCH_CALLS, MAX_BATCH_CHARGES};
+use crate::store::{Call, Engine, Kind};
 use crate::{Error, Policies};
+
+const BATCH_STEPS: usize = 128;
 
 pub struct Replay<'a> {
     catalog: Catalog,
@@ -44,7 +45,6 @@ struct Batch {
     steps: Vec<Step>,
     /// Each with the number of its steps.
     events: Vec<(Event, usize)>,
-    charges: usize,
     /// The earliest that one of its calls could need a sequel.
     first_sequel_us: Option<u64>,
 }
@@ -163,7 +163,6 @@ impl<'a> Replay<'a> {
 
     fn push(&mut self, mut step: Step, at_us: u64) {
         step.call().at_us = Some(at_us);
-        self.batch.charges += step.call().charges.len();
         self.batch.steps.push(step);
     }
 
@@ -174,23 +173,14 @@ impl<'a> Replay<'a> {
     }
 
     fn decide_if_full(&mut self) -> Result<(), Stop> {
-        let is_full =
-            self.batch.steps.len() >= MAX_BATCH_CALLS || self.batch.charges >= MAX_BATCH_CHARGES;
-        if is_full { self.decide() } else { Ok(()) }
+        if self.batch.steps.len() >= BATCH_STEPS { self.decide() } else { Ok(()) }
     }
 
     fn decide(&mut self) -> Result<(), Stop> {
-        let Batch { mut steps, events, charges, .. } = std::mem::take(&mut self.batch);
+        let Batch { mut steps, events, .. } = std::mem::take(&mut self.batch);
         let mut calls: Vec<_> = steps.iter_mut().map(Step::call).collect();
         let first_us = calls.first().and_then(|call| call.at_us).unwrap_or(0);
-        // One call can go through more policies than fit in a batch.
-        let size = if charges > 2 * MAX_BATCH_CHARGES {
-            MAX_BATCH_CHARGES / MAX_LIMITS
-        } else {
-            MAX_BATCH_CALLS
-        };
-        let outcomes: Vec<_> =
-            calls.chunks_mut(size).flat_map(|calls| self.engine.run(calls, first_us)).collect();
+        let outcomes = self.engine.run(&mut calls, first_us);
         let mut decided =
             steps.into_iter().zip(outcomes).filter_map(|(step, outcome)| match step {
                 Step::Acquire(served, plan) => Some((served, plan, outcome)),

@@ -15,7 +15,6 @@ use tokio::time::Instant;
 pub use self::redis::{RedisMode, RedisOptions, RedisTls};
 pub(crate) use call::{Call, Charge, Kind, OnDrop, Outcome, StoreError, Ticket, Usage, Verdict};
 pub(crate) use embedded::{Embedded, Engine};
-pub(crate) use queue::{MAX_BATCH_CALLS, MAX_BATCH_CHARGES};
 
 use crate::metrics::Metrics;
 use crate::{Error, ManualClock};

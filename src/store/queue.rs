@@ -2,6 +2,7 @@
 //! call waits for nothing and a busy node sends full batches.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,9 +15,10 @@ use crate::metrics::Metrics;
 
 /// About 50 ms of work: a longer queue would add waiting but no throughput.
 const MAX_WAITING: usize = 12_288;
-/// Both bound how long one script call holds Redis.
-pub const MAX_BATCH_CALLS: usize = 128;
-pub const MAX_BATCH_CHARGES: usize = 256;
+/// How much a worker takes at once. Small loads keep the store and the node busy at the same time;
+/// large ones let it keep up under a flood, when its turn comes seldom.
+const LOAD_CALLS: RangeInclusive<usize> = 64..=1024;
+const MAX_LOAD_CHARGES: usize = 2048;
 
 const FULL: StoreError = StoreError::Overloaded("this node's queue is full; retry or add nodes");
 const STALE: StoreError = StoreError::Overloaded("the call waited too long in a busy queue; retry");
@@ -108,12 +110,10 @@ impl Queue {
 
     fn take_waiting(&self) -> (Vec<Job>, Vec<Job>) {
         let jobs = &mut self.state.lock().jobs;
-        let (mut batch, mut stale) =
-            (Vec::with_capacity(jobs.len().min(MAX_BATCH_CALLS)), Vec::new());
+        let size = (jobs.len() / 2).clamp(*LOAD_CALLS.start(), *LOAD_CALLS.end());
+        let (mut batch, mut stale) = (Vec::with_capacity(jobs.len().min(size)), Vec::new());
         let (now, mut charges) = (Instant::now(), 0);
-        // Half, so that the store works on one batch while the node answers the other.
-        let size = (jobs.len() / 2).clamp(MAX_BATCH_CALLS / 2, MAX_BATCH_CALLS);
-        while batch.len() < size && charges < MAX_BATCH_CHARGES {
+        while batch.len() < size && charges < MAX_LOAD_CHARGES {
             let Some(job) = jobs.pop_front() else { break };
             let abandoned = job.call.kind.admits() && job.reply.is_closed();
             if abandoned || (!job.patient && now - job.since > self.shed_after) {

@@ -13,6 +13,20 @@ const CLOCK: u64 = 2;
 /// ARGV begins with the packed calls, the number of string keys and a random number.
 const FIXED_ARGUMENTS: usize = 3;
 
+/// These bound how long one script call holds Redis, and keep it within Lua's 8,000 stack slots.
+const MAX_CALLS: usize = 160;
+const MAX_CHARGES: usize = 256;
+
+/// How many of these calls, from the first, fit in one script call.
+pub fn fitting<'a>(calls: impl Iterator<Item = &'a Call>) -> usize {
+    let mut charges = 0;
+    let fits = |call: &&Call| {
+        charges += call.charges.len();
+        charges <= MAX_CHARGES
+    };
+    calls.take(MAX_CALLS).take_while(fits).count()
+}
+
 /// The KEYS and ARGV of one script call.
 pub struct Batch<'a> {
     /// With whether it is a sorted set, so that a forged grant cannot change how a key is written.

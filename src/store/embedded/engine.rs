@@ -6,7 +6,7 @@ use super::commands::{self, Command};
 use super::keyspace::Keyspace;
 use super::packing::{Pack, Unpack};
 use super::stack::function;
-use crate::store::wire::{Batch, Reply};
+use crate::store::wire::{self, Batch, Reply};
 use crate::store::{Call, Outcome, StoreError, script};
 
 const FULL: StoreError =
@@ -25,8 +25,18 @@ impl Engine {
         Self { lua, script, keyspace: Keyspace::default(), max_bytes }
     }
 
-    /// Decides one batch. Every call must have its time; keys expire by `now_us`.
-    pub fn run(&mut self, calls: &mut [&mut Call], now_us: u64) -> Vec<Outcome> {
+    /// Every call must have its time; keys expire by `now_us`.
+    pub fn run(&mut self, mut calls: &mut [&mut Call], now_us: u64) -> Vec<Outcome> {
+        let mut outcomes = Vec::with_capacity(calls.len());
+        while !calls.is_empty() {
+            let batch;
+            (batch, calls) = calls.split_at_mut(wire::fitting(calls.iter().map(|call| &**call)));
+            outcomes.extend(self.run_batch(batch, now_us));
+        }
+        outcomes
+    }
+
+    fn run_batch(&mut self, calls: &mut [&mut Call], now_us: u64) -> Vec<Outcome> {
         let has_room = self.keyspace.bytes() < self.max_bytes;
         let is_known = |call: &Call| {
             call.ticket.is_none()

@@ -11,7 +11,7 @@ use super::primary::Primary;
 use super::routes::Routes;
 use crate::store::StoreError;
 use crate::store::queue::{Detour, Job};
-use crate::store::wire::{Batch, Reply};
+use crate::store::wire::{self, Batch, Reply};
 
 /// Neighbouring jobs that share a script call.
 pub struct Group {
@@ -25,8 +25,13 @@ pub fn pack(jobs: &mut [Job]) -> (Pipeline, Vec<Group>) {
         jobs.sort_by_cached_key(together);
     }
     let (mut pipeline, mut groups) = (Pipeline::new(), Vec::new());
-    for group in jobs.chunk_by(|a, b| together(a) == together(b) && !a.detour.alone) {
-        let Detour { asking, despite_full_memory, .. } = group[0].detour;
+    let mut rest = &*jobs;
+    while let Some(first) = rest.first() {
+        let alike = rest.iter().take_while(|job| together(job) == together(first));
+        let size = if first.detour.alone { 1 } else { wire::fitting(alike.map(|job| &job.call)) };
+        let group;
+        (group, rest) = rest.split_at(size);
+        let Detour { asking, despite_full_memory, .. } = first.detour;
         if asking {
             pipeline.cmd("ASKING");
         }
@@ -37,7 +42,7 @@ pub fn pack(jobs: &mut [Job]) -> (Pipeline, Vec<Group>) {
             command.arg(word);
         }
         pipeline.add_command(command);
-        groups.push(Group { size: group.len(), asking });
+        groups.push(Group { size, asking });
     }
     (pipeline, groups)
 }

@@ -1,0 +1,79 @@
+//! Keeps a flood in the callers' buffers rather than the node's. HTTP/2 reads all that it can
+//! before any call runs, so without a bound a busy node would fill up with calls too old to serve.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use crate::headcount::Headcount;
+
+/// What the busy connections together may read before the calls in it get their turn.
+const BYTES_A_ROUND: usize = 16 * 1024;
+const LEAST_BYTES: usize = 256;
+
+/// Reads no more than its allowance.
+pub struct Socket<S> {
+    inner: S,
+    bytes_left: Arc<AtomicUsize>,
+}
+
+pub struct Allowance {
+    bytes_left: Arc<AtomicUsize>,
+    /// Counts this connection while it has more to read than it is allowed.
+    busy: Option<Headcount>,
+}
+
+pub fn rationed<S>(inner: S) -> (Socket<S>, Allowance) {
+    let bytes_left = Arc::new(AtomicUsize::new(LEAST_BYTES));
+    (Socket { inner, bytes_left: bytes_left.clone() }, Allowance { bytes_left, busy: None })
+}
+
+impl Allowance {
+    /// For each time that the connection is polled.
+    pub fn renew(&mut self, all_busy: &Headcount) {
+        self.busy = (self.bytes_left.load(Relaxed) == 0).then(|| all_busy.clone());
+        self.bytes_left.store((BYTES_A_ROUND / all_busy.count().max(1)).max(LEAST_BYTES), Relaxed);
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Socket<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        let bytes_left = self.bytes_left.load(Relaxed);
+        if bytes_left == 0 {
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let before = buffer.filled().len();
+        let mut allowed = tokio::io::AsyncReadExt::take(&mut self.inner, bytes_left as u64);
+        ready!(Pin::new(&mut allowed).poll_read(context, buffer))?;
+        self.bytes_left.store(bytes_left - (buffer.filled().len() - before), Relaxed);
+        Poll::Ready(Ok(()))
+    }
+}
+
+/// Not vectored, on purpose: h2 would then give every answer over 256 bytes its own system call.
+impl<S: AsyncWrite + Unpin> AsyncWrite for Socket<S> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.inner).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.inner).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.inner).poll_shutdown(context)
+    }
+}
