@@ -1,5 +1,5 @@
 -- Redis has no `require`. Every other file is appended to this one as an entry of `sources`.
-local sources, loaded = {}, {} -- luacheck: ignore 221 241
+local loaded, sources = {} -- luacheck: ignore 221
 
 local function require(name) -- luacheck: ignore 211
   local module = loaded[name]

@@ -4,11 +4,13 @@ macro_rules! script {
     ($($folder:literal $name:literal),* $(,)?) => {
         concat!(
             include_str!("../../lua/require.lua"),
+            "sources = {\n",
             $(
-                "sources['", $folder, ".", $name, "'] = function()\n",
+                "['", $folder, ".", $name, "'] = function()\n",
                 include_str!(concat!("../../lua/", $folder, "/", $name, ".lua")),
-                "end\n",
+                "end,\n",
             )*
+            "}\n",
             include_str!("../../lua/batch.lua"),
         )
     };
