@@ -118,7 +118,11 @@ async fn a_killed_node_hangs_no_call_and_charges_none_twice() {
         let busy = nodes.iter_mut().find(|node| node.metric("weir_decisions_total") > 0.0).unwrap();
         // With Redis frozen, calls reach it but their answers never reach the client.
         redis.process.signal(libc::SIGSTOP);
-        eventually("calls to pile up", async || busy.metric("weir_queue_depth") > 0.0).await;
+        eventually("every caller to be waiting", async || {
+            let taken = busy.metric("weir_batch_size_sum") + busy.metric("weir_queue_depth");
+            taken - busy.metric("weir_decisions_total") >= Steady::CALLERS as f64
+        })
+        .await;
         busy.process.kill();
         redis.process.signal(libc::SIGCONT);
         load.go_on_for(50).await;

@@ -163,7 +163,8 @@ async fn a_node_follows_sentinel_while_the_old_primary_still_takes_writes() {
     group.sentinel.tell("SENTINEL FAILOVER quota");
     let followed = format!("connected to Redis address=\"127.0.0.1:{}\"", group.replica.port);
     eventually("the node to follow", async || node.process.log().contains(&followed)).await;
-    assert!(group.names_replica() && group.primary.is_primary());
+    assert!(group.primary.is_primary());
+    eventually("the announcement", async || group.names_replica()).await;
     load.go_on_for(50).await;
     assert!(load.stop().await.iter().all(Result::is_ok));
     assert_eq!(passing(&[node.stub()], 20, call()).await, 10);

@@ -61,6 +61,8 @@ pub struct Steady {
 }
 
 impl Steady {
+    pub const CALLERS: usize = 8;
+
     /// `call` gets the number of each call.
     pub fn start<F>(call: impl Fn(usize) -> F + Clone + Send + 'static) -> Self
     where
@@ -79,7 +81,7 @@ impl Steady {
                 answers
             })
         };
-        Self { callers: (0..8).map(caller).collect(), calls, is_stopping }
+        Self { callers: (0..Self::CALLERS).map(caller).collect(), calls, is_stopping }
     }
 
     pub async fn go_on_for(&self, calls: usize) {
