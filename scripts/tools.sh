@@ -7,13 +7,17 @@ as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
 
+apt_install() {
+    [ -n "${apt_is_fresh:-}" ] || as_root apt-get update -qq
+    apt_is_fresh=yes
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" >/dev/null
+}
+
 # install DEBIAN_PACKAGE OTHER_PACKAGE
 install() {
     echo "Installing $1" >&2
     if command -v apt-get >/dev/null; then
-        [ -n "${apt_is_fresh:-}" ] || as_root apt-get update -qq
-        apt_is_fresh=yes
-        as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$1" >/dev/null
+        apt_install "$1"
     elif command -v dnf >/dev/null; then
         as_root dnf install -y "$2"
     elif command -v brew >/dev/null; then

@@ -45,3 +45,7 @@ pub use {
     policy::{Policies, PolicyError},
     store::{RedisMode, RedisOptions, RedisTls, StoreOptions},
 };
+
+#[cfg(all(doctest, feature = "server"))]
+#[doc = include_str!("../docs/clients.md")]
+struct ManualSamples;

@@ -1,0 +1,54 @@
+# Redis, three nodes and a balancer, serving the built-in policy ai-chat.
+#
+#   docker compose up --build --wait
+#   weir acquire ai-chat s1
+#
+# For your own policies, mount their folder in x-node and set WEIR_CONFIG.
+
+x-node: &node
+  image: weir:local
+  pull_policy: never
+  environment:
+    WEIR_REDIS: redis://redis:6379
+    # The ports are published on loopback only. Anywhere else, set WEIR_TOKEN_FILE in its place.
+    WEIR_ALLOW_ANONYMOUS: "true"
+  read_only: true
+  cap_drop: [ALL]
+  # The drain delay and the drain timeout together.
+  stop_grace_period: 25s
+  restart: unless-stopped
+  healthcheck: { test: [CMD, weir, health], interval: 2s }
+  depends_on:
+    redis: { condition: service_healthy }
+
+services:
+  redis:
+    image: redis:7
+    command: [redis-server, --appendonly, "yes", --maxmemory-policy, noeviction]
+    volumes: ["redis:/data"]
+    restart: unless-stopped
+    healthcheck: { test: [CMD-SHELL, redis-cli ping | grep PONG], interval: 2s }
+
+  weir-1:
+    <<: *node
+    build: .
+    pull_policy: build
+  weir-2: *node
+  weir-3: *node
+
+  balancer:
+    image: haproxy:2.6
+    volumes: ["./deploy/haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro"]
+    ports: ["127.0.0.1:50051:50051", "127.0.0.1:8080:8080"]
+    restart: unless-stopped
+    healthcheck:
+      # The image has no HTTP client.
+      test: [CMD, bash, -c, 'exec 3<>/dev/tcp/127.0.0.1/8080; printf "GET /readyz HTTP/1.0\r\n\r\n" >&3; grep -qx ready <&3']
+      interval: 2s
+    depends_on:
+      weir-1: { condition: service_healthy }
+      weir-2: { condition: service_healthy }
+      weir-3: { condition: service_healthy }
+
+volumes:
+  redis:
