@@ -23,6 +23,8 @@ mod error;
 #[cfg(feature = "server")]
 mod headcount;
 #[cfg(feature = "server")]
+mod json;
+#[cfg(feature = "server")]
 mod limiter;
 #[cfg(feature = "server")]
 mod metrics;

@@ -50,24 +50,6 @@ pub fn quoted(text: &str) -> impl fmt::Display {
     })
 }
 
-/// Parses JSON; an error names the field at fault.
-pub fn from_json<T: serde::de::DeserializeOwned>(json: &[u8]) -> Result<T, String> {
-    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-    // Keeping track of the path is slow, so only a second reading does.
-    serde_json::from_slice(json).map_err(|error| {
-        let again = &mut serde_json::Deserializer::from_slice(json);
-        let why = match serde_path_to_error::deserialize::<_, T>(again) {
-            Err(placed) if placed.path().iter().len() > 0 && error.is_data() => placed.to_string(),
-            _ => error.to_string(),
-        };
-        // The generated parser's words for a bad number.
-        why.replace(
-            "data did not match any variant of untagged enum Content",
-            "expected a whole number, 0 or more,",
-        )
-    })
-}
-
 /// Advice for a `word` that is none of `choices`.
 pub fn suggest(word: &str, choices: &[&str]) -> String {
     let word = folded(word);

@@ -14,7 +14,6 @@ use tonic::{Code, Status};
 use super::auth::Role;
 use super::{Answering, Api, Peer, Request, Response, headers, trace};
 use crate::proto::{AcquireRequest, MAX_MESSAGE_BYTES};
-use crate::text;
 
 const JSON: &str = "application/json";
 const PLAIN: &str = "text/plain; charset=utf-8";
@@ -100,8 +99,7 @@ async fn read<T: DeserializeOwned>(request: Request) -> Result<T, Failure> {
             ));
         }
     };
-    text::from_json(&body)
-        .map_err(|why| invalid(StatusCode::BAD_REQUEST, &format!("the JSON is not valid: {why}")))
+    crate::json::parse(&body).map_err(|why| invalid(StatusCode::BAD_REQUEST, &why))
 }
 
 fn json(message: &impl Serialize) -> Response {

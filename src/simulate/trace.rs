@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::order::InTimeOrder;
 use super::{BadLine, Event, MAX_DURATION_US, MAX_TIME_US};
 use crate::proto::AcquireRequest;
-use crate::text;
+use crate::{json, text};
 
 /// A 64 KiB request, with room for JSON's escapes.
 const MAX_LINE_BYTES: u64 = 512 * 1024;
@@ -33,7 +33,7 @@ pub fn events(source: impl Read) -> impl Iterator<Item = Result<Event, BadLine>>
                 }
                 Ok(_) if bytes.trim_ascii().is_empty() => continue,
                 // The parser counts from this line, so only its column is news.
-                Ok(_) => text::from_json(bytes.trim_ascii_end())
+                Ok(_) => json::parse(bytes.trim_ascii_end())
                     .map_err(|why| why.replace("at line 1 column", "at column")),
                 Err(error) => Err(format!("cannot be read: {error}")),
             };

@@ -79,6 +79,9 @@ fn bad_http_requests_name_their_cause_and_charge_nothing() {
             "cost: expected a whole number",
         ),
         (acquire(r#"{"policy": "p", "key": 7}"#), 400, "key: invalid type"),
+        (acquire(r#"{"policy": "p", "key": "k", "cost": 1.5}"#), 400, "cost: expected a whole"),
+        (acquire(r#"{"policy": "p", "key": "a", "key": "k"}"#), 400, "duplicate field `key`"),
+        (acquire(r#"{"policy": "p", "key": null}"#), 400, "`key` is empty"),
         (acquire(r#"{"policy": "p"}"#), 400, "`key` is empty"),
         (acquire(r#"{"policy": "q", "key": "k"}"#), 404, "no policy"),
         (acquire(&" ".repeat(65_537)), 413, "64 KiB"),
@@ -100,6 +103,8 @@ fn bad_http_requests_name_their_cause_and_charge_nothing() {
         "\u{feff}{\"policy\": \"p\", \"key\": \"k\", \"request_id\": \"1\", \"maxWait\": \"1s\"}\r\n",
     );
     assert_eq!(answer.json()["limits"][0]["remaining"], "29");
+    let answer = acquire(r#"{"policy": "p", "key": "k", "cost": 2.0, "request_id": null}"#);
+    assert_eq!(answer.json()["limits"][0]["remaining"], "27");
 }
 
 #[tokio::test]

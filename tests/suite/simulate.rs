@@ -129,7 +129,7 @@ fixed_window
 fn an_ordinary_log_just_works() {
     let trace = "\u{feff}{\"at\": \"2027-01-02T10:00:05+01:00\", \"key\": \"k\", \"requestId\": \"a\"}\r\n\r\n\
         {\"at\": \"2027-01-02T09:00:04.5Z\", \"policy\": \"p\", \"key\": \"k\", \"request_id\": \"b\"}\r\n  \r\n\
-        {\"key\": \"k\", \"cost\": \"1\", \"at\": 1798880414.5}";
+        {\"key\": \"k\", \"cost\": \"1\", \"policy\": null, \"at\": 1798880414.5}";
     let answers = answers(&one("limit = 1, window = '10s'"), "--trace -", trace);
     assert_eq!(
         (allowed(&answers), seconds(answers[0].retry_after)),
@@ -169,7 +169,7 @@ fn a_bad_line_gets_its_number_and_cause() {
         (r#"{"at": 1, "key": "k", "policy": "q"}"#, "no policy \"q\""),
         (r#"{"at": 1, "key": "k", "used": {"tokens": 1}}"#, "add its estimate"),
         (r#"{"at": 1, "key": "k", "duration": -1}"#, "`duration` must be"),
-        ("at,key", "expected value"),
+        ("at,key", "not JSON"),
     ] {
         let run = simulate(&policies, "--trace input", &format!("{good}\n{line}\n"));
         assert!(

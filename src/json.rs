@@ -1,0 +1,39 @@
+//! Reads messages in protobuf's JSON mapping.
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+/// An error names the field at fault.
+pub fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
+    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+    // A tree and a path are slow, so only a second reading has them.
+    serde_json::from_slice(json).or_else(|first| {
+        let written = serde_json::from_slice(json).map_err(|error| format!("not JSON: {error}"))?;
+        let plain = plainly(&written);
+        match serde_path_to_error::deserialize(&plain) {
+            Ok(message) if plain != written => Ok(message),
+            // A tree cannot show a field that is given twice.
+            Ok(_) => Err(first.to_string()),
+            // The generated parser's words for a bad number.
+            Err(error) => Err(error.to_string().replace(
+                "data did not match any variant of untagged enum Content",
+                "expected a whole number, 0 or more",
+            )),
+        }
+    })
+}
+
+/// The mapping allows `null` for an absent field and `2.0` for 2; the generated parser does not.
+fn plainly(value: &Value) -> Value {
+    match value {
+        Value::Object(fields) => {
+            let present = fields.iter().filter(|(_, value)| !value.is_null());
+            present.map(|(name, value)| (name, plainly(value))).collect()
+        }
+        Value::Array(items) => items.iter().map(plainly).collect(),
+        _ => match value.as_f64().filter(|_| value.is_f64()) {
+            Some(number) if number == number as i64 as f64 => (number as i64).into(),
+            _ => value.clone(),
+        },
+    }
+}
