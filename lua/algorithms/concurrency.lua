@@ -10,10 +10,14 @@ local SLOT = '>I7I5'
 local concurrency = {}
 
 function concurrency.load(c, now)
-  local head, newest = timeline.ends(c.key)
-  c.at, c.dead = now, timeline.skip(c.key, head, now)
-  c.ends = math.max(now, newest and decode(SLOT, newest) or 0)
-  return timeline.count(c.key, head) - c.dead, c.ends
+  local first, second, newest = timeline.ends(c.key)
+  if not first then
+    c.at, c.dead, c.ends = now, 0, now
+    return 0, now
+  end
+  c.at, c.dead = now, timeline.skip(c.key, first, second, now)
+  c.ends = math.max(now, (decode(SLOT, newest)))
+  return (second and redis.call('ZCARD', c.key) or 1) - c.dead, c.ends
 end
 
 function concurrency.frees(c, amount)

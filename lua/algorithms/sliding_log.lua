@@ -44,6 +44,9 @@ local sliding_log = {}
 
 -- Finds the last entry that has to go: up the tree in widening blocks, then down into one.
 function sliding_log.frees(c, amount)
+  if c.extra == 0 then
+    c.first, c.last, c.refunded = 1, WRAP, 0
+  end
   local serial, keep = c.first, c.used - amount
   local at, _, node = entry(c, serial)
   if c.refunded == 0 and amount_of(c.oldest) >= amount then
@@ -70,42 +73,37 @@ function sliding_log.frees(c, amount)
   return at + c.window
 end
 
-local function deduct_refunds(c, now, newest)
+local function deduct_refunds(c, now, newest, used)
   local latest, _, amount, last, node = decode(REFUNDABLE, newest)
-  local serial = decode('>I6', c.oldest, 16)
-  c.first, c.last = serial, last
+  local serial = c.oldest and decode('>I6', c.oldest, 16) or last + 1
+  c.first, c.last, c.refunded = serial, last, 0
   while serial <= last do
     c.refunded = c.refunded + select(3, entry(c, serial))
     serial = serial + lowest_bit(serial)
   end
-  c.used = (c.used - c.refunded) % WRAP
-  if c.used == 0 then
+  used = (used - c.refunded) % WRAP
+  if used == 0 then
     return 0, now
   end
-  return c.used, node < amount and latest + c.window
+  return used, node < amount and latest + c.window
 end
 
 function sliding_log.load(c, now)
   local key, window = c.key, c.window
-  local head, newest = ends(key)
-  c.newest = newest or false
-  if not newest then
-    c.at, c.total, c.dead = now, 0, 0
+  local first, second, newest = ends(key)
+  if not first then
+    c.at, c.total, c.dead, c.last = now, 0, 0, false
     return 0, now
   end
   local latest, total = decode(SHORT, newest)
   local at = latest > now and latest or now
-  local dead, oldest, _, through = skip(key, head, at - window)
-  c.at, c.total, c.dead = at, total, dead
-  if not oldest then
-    return 0, now
-  end
-  local used = (total - through + amount_of(oldest)) % WRAP
-  c.used, c.oldest, c.first, c.last, c.refunded = used, oldest, 1, WRAP, 0
+  local dead, oldest, through = skip(key, first, second, at - window)
+  c.at, c.total, c.dead, c.oldest = at, total, dead, oldest
+  local used = oldest and (total - through + amount_of(oldest)) % WRAP or 0
   if c.extra == 1 then
-    return deduct_refunds(c, now, newest)
+    return deduct_refunds(c, now, newest, used)
   end
-  return used, latest + window
+  return used, oldest and latest + window or now
 end
 
 function sliding_log.commit(c, amount)
@@ -119,7 +117,7 @@ function sliding_log.commit(c, amount)
   end
   local serial = 0
   if c.extra == 1 then
-    serial = c.newest and decode('>I6', c.newest, 16) + 1 or keyspace.new_id()
+    serial = c.last and c.last + 1 or keyspace.new_id()
     add(c.key, encode(REFUNDABLE, at, total, amount, serial, 0), c.dead)
   else
     add(c.key, amount == 1 and encode(SHORT, at, total) or encode(WEIGHTED, at, total, amount), c.dead)

@@ -50,9 +50,7 @@ local function decide(charges, i, size, now, count, verdict)
 end
 
 return function(charges, size, now, count)
-  numbers[count + 1] = 0
-  if size > 0 then
-    numbers[count + 1] = decide(charges, 1, size, now, count + 1, 0)
-  end
-  return count + 1 + 3 * size
+  count = count + 1
+  numbers[count] = size > 0 and decide(charges, 1, size, now, count, 0) or 0
+  return count + 3 * size
 end

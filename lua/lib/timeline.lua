@@ -2,21 +2,16 @@
 -- members sort by time; that takes less memory than times as scores, and no float parsing.
 local call, encode, decode = redis.call, struct.pack, struct.unpack
 
--- Each member read costs Redis, and the first live one is usually among the first two.
-local HEAD, LAST_OF_HEAD = 2, '1'
 -- Removal is spread over calls, so that none holds Redis for long.
 local MAX_TRIM = 64
 
 local timeline = {}
 
--- The oldest few members, and the newest.
+-- The first two members, one of which is usually the first live one, and the newest.
 function timeline.ends(key)
-  local head = call('ZRANGE', key, '0', LAST_OF_HEAD)
-  return head, head[HEAD] and call('ZRANGE', key, '-1', '-1')[1] or head[#head]
-end
-
-function timeline.count(key, head)
-  return head[HEAD] and call('ZCARD', key) or #head
+  local head = call('ZRANGE', key, '0', '1')
+  local first, second = head[1], head[2]
+  return first, second, second and call('ZRANGE', key, '-1', '-1')[1] or first
 end
 
 function timeline.member(key, rank)
@@ -24,23 +19,21 @@ function timeline.member(key, rank)
   return call('ZRANGE', key, rank, rank)[1]
 end
 
--- How many members are no later than `horizon`; then the next one, with its time and number.
-function timeline.skip(key, head, horizon)
-  for i = 1, #head do
-    local at, number = decode('>I7I5', head[i])
-    if at > horizon then
-      return i - 1, head[i], at, number
-    end
+-- How many members are no later than `horizon`; then the next one, with its number.
+function timeline.skip(key, first, second, horizon)
+  local at, number = decode('>I7I5', first)
+  if at > horizon then
+    return 0, first, number
+  elseif not second then
+    return 1
   end
-  if not head[HEAD] then
-    return #head
+  at, number = decode('>I7I5', second)
+  if at > horizon then
+    return 1, second, number
   end
   local dead = call('ZLEXCOUNT', key, '-', '(' .. encode('>I7', horizon + 1))
   local member = timeline.member(key, dead)
-  if member then
-    return dead, member, decode('>I7I5', member)
-  end
-  return dead
+  return dead, member, member and decode('>I5', member, 8)
 end
 
 -- Both writers add first: a key that vanishes while its Cluster slot moves cannot be made again.

@@ -17,7 +17,7 @@ use crate::metrics::Metrics;
 const MAX_WAITING: usize = 12_288;
 /// How much a worker takes at once. Small loads keep the store and the node busy at the same time;
 /// large ones let it keep up under a flood, when its turn comes seldom.
-const LOAD_CALLS: RangeInclusive<usize> = 64..=1024;
+const LOAD_CALLS: RangeInclusive<usize> = 40..=1024;
 const MAX_LOAD_CHARGES: usize = 2048;
 
 const FULL: StoreError = StoreError::Overloaded("this node's queue is full; retry or add nodes");
