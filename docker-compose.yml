@@ -24,7 +24,8 @@ x-node: &node
 services:
   redis:
     image: redis:7
-    command: [redis-server, --appendonly, "yes", --maxmemory-policy, noeviction]
+    # It has no password, so its port is not published.
+    command: redis-server --appendonly yes --maxmemory-policy noeviction --protected-mode no
     volumes: ["redis:/data"]
     restart: unless-stopped
     healthcheck: { test: [CMD-SHELL, redis-cli ping | grep PONG], interval: 2s }
