@@ -31,6 +31,8 @@ mod metrics;
 #[cfg(feature = "server")]
 mod policy;
 #[cfg(feature = "server")]
+mod seldom;
+#[cfg(feature = "server")]
 pub mod server;
 #[cfg(feature = "server")]
 mod simulate;

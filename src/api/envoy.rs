@@ -3,8 +3,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::SystemTime;
 
 use futures_util::future::join_all;
 use http_body_util::Full;
@@ -143,9 +141,7 @@ impl Api {
 
     fn over_limit(&self, descriptors: usize, reason: &str) -> RateLimitResponse {
         self.limiter.metrics.envoy_refusals.inc();
-        // End users can cause these, so they must not be able to flood the log.
-        let second = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        if self.refusal_logged_at.swap(second, Ordering::Relaxed) != second {
+        if self.envoy_warning.is_due() {
             tracing::warn!(reason, "answered Envoy OVER_LIMIT without a decision");
         }
         let status = DescriptorStatus { code: Code::OverLimit.into(), ..Default::default() };

@@ -11,7 +11,7 @@ mod trace;
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use ::http::HeaderMap;
 use arc_swap::ArcSwap;
@@ -25,6 +25,7 @@ pub use trace::Tracer;
 
 use crate::Limiter;
 use crate::headcount::Headcount;
+use crate::seldom::Seldom;
 use auth::Role;
 
 /// The most calls open at once, held ones included. Each takes a few kilobytes.
@@ -48,8 +49,7 @@ pub struct Api {
     open_calls: Headcount,
     open_streams: Headcount,
     stream_calls: Headcount,
-    /// In seconds since the epoch.
-    refusal_logged_at: AtomicU64,
+    envoy_warning: Seldom,
 }
 
 /// What a call knows of its connection.
@@ -70,7 +70,7 @@ impl Api {
             open_calls: Headcount::default(),
             open_streams: Headcount::default(),
             stream_calls: Headcount::default(),
-            refusal_logged_at: AtomicU64::new(0),
+            envoy_warning: Seldom::default(),
         }
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::catalog::Served;
 use super::grant::Spent;
@@ -124,7 +124,7 @@ impl Limiter {
             Err(outage @ StoreError::Unavailable(_)) => {
                 // The call may have run.
                 drop(std::mem::take(&mut undelivered));
-                self.metrics.store_errors.inc();
+                self.note_outage(&outage.to_string());
                 Box::pin(fallback::response(
                     &served.policy,
                     &mut plan,
@@ -158,7 +158,15 @@ impl Limiter {
         OnDrop(Some(Box::new(move || {
             if let Ok(runtime) = Handle::try_current() {
                 runtime.spawn(async move {
-                    limiter.run_grant(Kind::Settle, &grant, Spent::Nothing).await.ok()
+                    // The outage that lost the answer may last a while.
+                    for pause_ms in (0..10).map(|attempt| 100 << attempt) {
+                        match limiter.run_grant(Kind::Settle, &grant, Spent::Nothing).await {
+                            Err(Error::Unavailable(_)) => {
+                                sleep(Duration::from_millis(pause_ms)).await
+                            }
+                            _ => break,
+                        }
+                    }
                 });
             }
         })))
@@ -172,7 +180,7 @@ impl Ruling {
 
     pub async fn release(self) -> AcquireResponse {
         if let Some(turn) = self.turn {
-            Box::pin(tokio::time::sleep_until(turn)).await;
+            Box::pin(sleep_until(turn)).await;
         }
         self.deliver()
     }

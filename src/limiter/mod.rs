@@ -25,6 +25,7 @@ use crate::proto::{
     self, InspectRequest, InspectResponse, RenewRequest, RenewResponse, ResetRequest,
     ResetResponse, SettleRequest, SettleResponse,
 };
+use crate::seldom::Seldom;
 use crate::store::{Call, Kind, Store, StoreError, Verdict};
 use crate::{Error, ManualClock, Policies, StoreOptions};
 use catalog::Catalog;
@@ -47,6 +48,7 @@ pub struct Shared {
     seats: Arc<Semaphore>,
     clock: Option<ManualClock>,
     started: Instant,
+    outage_warning: Seldom,
 }
 
 impl Limiter {
@@ -60,6 +62,7 @@ impl Limiter {
             seats: Arc::new(Semaphore::new(MAX_HELD)),
             clock: options.clock.clone(),
             started: Instant::now(),
+            outage_warning: Seldom::default(),
             metrics,
         })))
     }
@@ -142,10 +145,18 @@ impl Limiter {
 
     async fn run(&self, call: &mut Call, patient: bool) -> Result<Verdict, Error> {
         let outcome = self.store.run(call, Instant::now(), patient).await;
-        if let Err(StoreError::Unavailable(_)) = outcome {
-            self.metrics.store_errors.inc();
+        if let Err(StoreError::Unavailable(reason)) = &outcome {
+            self.note_outage(reason);
         }
         Ok(outcome?)
+    }
+
+    /// A degraded answer does not carry the reason, so the log must.
+    fn note_outage(&self, reason: &str) {
+        self.metrics.store_errors.inc();
+        if self.outage_warning.is_due() {
+            tracing::warn!(reason, "the store did not decide a call");
+        }
     }
 
     fn counted<T>(&self, result: Result<T, Error>) -> Result<T, Error> {

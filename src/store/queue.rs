@@ -52,8 +52,17 @@ impl Job {
         (Self { call, since, patient, detour: Detour::default(), reply }, receiver)
     }
 
-    pub fn finish(self, outcome: Outcome) {
+    /// An error here means that the call did not run, so it has no grant to free.
+    pub fn finish(mut self, outcome: Outcome) {
+        if let Some(ticket) = self.call.ticket.as_mut().filter(|_| outcome.is_err()) {
+            ticket.on_drop.0 = None;
+        }
         _ = self.reply.send((self.call, outcome));
+    }
+
+    /// For a call that was sent and never answered.
+    pub fn lose(self, reason: Arc<str>) {
+        _ = self.reply.send((self.call, Err(StoreError::Unavailable(reason))));
     }
 }
 

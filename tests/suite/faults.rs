@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tonic::Code;
 use weir::proto::{AcquireRequest, Reason, SettleRequest};
 
-use crate::rig::{assert_fails, call, one, units};
+use crate::rig::{assert_fails, call, one, policy, units};
 use crate::support::node::{Node, Stub};
 use crate::support::process::free_port;
 use crate::support::redis::Redis;
@@ -124,6 +124,64 @@ async fn cut_connections_charge_no_call_twice() {
 }
 
 #[tokio::test]
+async fn one_refused_connection_is_no_outage() {
+    let redis = Redis::start();
+    let node = Node::start(MODES, &format!("--redis {} {PATIENT}", redis.url()));
+    let mut admin = redis.connection().unwrap();
+    let mut ask = |words: &str| {
+        let mut command = redis::Cmd::new();
+        command.arg(words.split(' ').collect::<Vec<_>>()).query::<redis::Value>(&mut admin).unwrap()
+    };
+    let mut ids = Vec::new();
+    wait_for("both connections to be in use", || {
+        let clients: String = redis::from_redis_value(ask("CLIENT LIST")).unwrap();
+        let nodes = clients.lines().filter(|client| client.contains(" cmd=ping "));
+        ids = nodes.map(|client| client.split(['=', ' ']).nth(1).unwrap().to_owned()).collect();
+        ids.len() == 2
+    });
+    ask("CONFIG SET maxclients 2");
+    ask(&format!("CLIENT KILL ID {}", ids[0]));
+    wait_for("a refusal", || node.process.log().contains("cannot be made"));
+    for number in 0..100 {
+        let answer = acquire(&node.stub(), AcquireRequest::new("allow", "k")).await.unwrap();
+        assert_eq!((answer.allowed, answer.degraded), (number < 30, false));
+    }
+    assert!(!node.process.log().contains("Redis is unavailable"));
+}
+
+#[tokio::test]
+async fn a_grant_whose_answer_timed_out_is_freed_when_redis_wakes() {
+    let redis = Redis::start();
+    let limits = [
+        ("tokens", "unit = 'tokens', limit = 100, window = '1h'"),
+        ("requests", "limit = 9, window = '1h'"),
+    ];
+    let node =
+        Node::start(&policy(&limits), &format!("--redis {} --store-timeout 2s", redis.url()));
+    let (stub, check) = (node.stub(), call().with_unit("tokens", 0).with_cost(0));
+    let remaining = async || {
+        let limits = acquire(&stub, check.clone()).await.ok()?.limits;
+        Some([limits[0].remaining, limits[1].remaining])
+    };
+    // The call must reach Redis, and one that meets a heartbeat waits on the node instead.
+    loop {
+        until_answered(&stub, check.clone()).await;
+        redis.process.signal(libc::SIGSTOP);
+        assert_fails(
+            acquire(&stub, call().reserving("tokens", 60)).await,
+            Code::Unavailable,
+            "no answer",
+        );
+        redis.process.signal(libc::SIGCONT);
+        until_answered(&stub, check.clone()).await;
+        if remaining().await.is_some_and(|left| left[1] < 9) {
+            break;
+        }
+    }
+    eventually("the refund", async || remaining().await.is_some_and(|left| left[0] == 100)).await;
+}
+
+#[tokio::test]
 async fn a_full_redis_admits_nothing_but_still_settles() {
     let redis = Redis::start();
     let tokens = one("algorithm = 'sliding_window', unit = 'tokens', limit = 100, window = '1h'");
@@ -132,6 +190,7 @@ async fn a_full_redis_admits_nothing_but_still_settles() {
     let grant = acquire(&stub, request.clone()).await.unwrap().grant;
     redis.tell("CONFIG SET maxmemory 1");
     assert_fails(acquire(&stub, request).await, Code::Unavailable, "OOM");
+    assert!(node.process.log().contains("OOM"));
     assert!(
         stub.settle(SettleRequest { grant, units: units(&[("tokens", 10)]) })
             .await

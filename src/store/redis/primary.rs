@@ -15,6 +15,8 @@ use super::checks::NOT_PRIMARY;
 use super::endpoint::{ATTEMPT, Endpoint, Fault};
 use super::exchange;
 use super::routes::Routes;
+use crate::headcount::Headcount;
+use crate::seldom::Seldom;
 use crate::store::StoreError;
 use crate::store::queue::{Job, Queue};
 
@@ -36,6 +38,9 @@ pub struct Primary {
     pub queue: Queue,
     health: Mutex<Health>,
     pool: Pool,
+    /// The workers whose connection was good when it was last used.
+    connected: Headcount,
+    connection_warning: Seldom,
     disconnected: Arc<Notify>,
     retired: CancellationToken,
     timeout: Duration,
@@ -50,6 +55,8 @@ impl Primary {
             endpoint,
             queue: Queue::new(routes.timeout, routes.metrics.clone()),
             health: Mutex::new(Health::Connecting),
+            connected: Headcount::default(),
+            connection_warning: Seldom::default(),
             disconnected,
             retired: CancellationToken::new(),
             timeout: routes.timeout,
@@ -73,12 +80,14 @@ impl Primary {
     }
 
     async fn work(self: Arc<Self>) {
-        let started = Instant::now();
+        let (started, mut connected) = (Instant::now(), None);
         while !self.retired.is_cancelled() {
-            match self.check_out().await {
+            match self.check_out(&mut connected).await {
                 Ok(mut connection) => {
+                    connected = Some(self.connected.clone());
                     self.set_health(Some(Health::Up));
                     if self.serve(&mut connection).await.is_err() {
+                        connected = None;
                         drop(Connection::take(connection));
                     }
                 }
@@ -90,7 +99,7 @@ impl Primary {
                     sleep(RECONNECT_AFTER / 20).await;
                 }
                 Err(fault) => {
-                    self.fail(fault);
+                    self.cannot_connect(&mut connected, fault);
                     sleep(RECONNECT_AFTER).await;
                 }
             }
@@ -98,12 +107,12 @@ impl Primary {
     }
 
     /// A checkout costs a round trip that tests the connection, so a busy worker keeps its own.
-    async fn check_out(&self) -> Result<Connection, Fault> {
+    async fn check_out(&self, connected: &mut Option<Headcount>) -> Result<Connection, Fault> {
         let mut attempt = pin!(timeout(ATTEMPT.max(self.timeout), self.pool.get()));
         let result = match within(self.timeout, attempt.as_mut()).await {
             Some(result) => result,
             None => {
-                self.fail(self.silence());
+                self.cannot_connect(connected, self.silence());
                 attempt.await
             }
         };
@@ -152,14 +161,23 @@ impl Primary {
                     self.silence()
                 }
             };
-            jobs.into_iter()
-                .for_each(|job| job.finish(Err(StoreError::Unavailable(fault.reason.clone()))));
+            jobs.into_iter().for_each(|job| job.lose(fault.reason.clone()));
             return Err(());
         }
     }
 
     fn silence(&self) -> Fault {
         self.endpoint.fault(format_args!("no answer within {:?}", self.timeout), false)
+    }
+
+    /// It is no outage while another worker's connection is good, as at Redis's `maxclients`.
+    fn cannot_connect(&self, connected: &mut Option<Headcount>, fault: Fault) {
+        *connected = None;
+        if self.connected.count() == 0 {
+            self.fail(fault);
+        } else if self.connection_warning.is_due() {
+            tracing::warn!(reason = &*fault.reason, "one connection to Redis cannot be made");
+        }
     }
 
     /// Opens the breaker.
