@@ -10,9 +10,18 @@ local reply = require('lib.reply')
 local numbers, sub = reply.numbers, string.sub
 local REQUEST_LIFE, FINGERPRINT, IN_GRANT = 300e6, 16, 2
 
+-- A shadow's lease must not end a request id, or trying a limit would make retries count twice.
+local function enforces_slots(charges, size)
+  for i = 1, size do
+    if charges[i].algorithm.holds and charges[i].flags % 2 == 0 then
+      return true
+    end
+  end
+end
+
 local function replay(charges, size, now, count, ticket)
   local id, expires, ends, turn, text = records.load_request(ticket)
-  if not id or expires <= now or (ends > 0 and ends <= now) then
+  if not id or expires <= now or (ends > 0 and ends <= now and enforces_slots(charges, size)) then
     return
   end
   if sub(text, 1, FINGERPRINT) ~= sub(ARGV[ticket.text], 1, FINGERPRINT) then

@@ -137,7 +137,10 @@ impl Model {
         let grant = request.grant.map(|index| &self.grants[index]);
         let lease_end =
             grant.filter(|grant| grant.lease > 0).map(|grant| grant.start + grant.lease);
-        if grant.is_some_and(|grant| grant.is_settled) || lease_end.is_some_and(|end| end <= now) {
+        let enforces_slots =
+            self.specs.iter().any(|spec| spec.kind == Kind::Concurrency && !spec.is_shadow);
+        let has_lapsed = enforces_slots && lease_end.is_some_and(|end| end <= now);
+        if grant.is_some_and(|grant| grant.is_settled) || has_lapsed {
             return None;
         }
         if *ask != (Ask { max_wait: ask.max_wait, ..request.ask }) {
