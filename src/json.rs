@@ -9,7 +9,7 @@ pub fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
     // A tree and a path are slow, so only a second reading has them.
     serde_json::from_slice(json).or_else(|first| {
         let written = serde_json::from_slice(json).map_err(|error| format!("not JSON: {error}"))?;
-        let plain = plainly(&written);
+        let plain = plainly(&written, false);
         match serde_path_to_error::deserialize(&plain) {
             Ok(message) if plain != written => Ok(message),
             // A tree cannot show a field that is given twice.
@@ -24,13 +24,15 @@ pub fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
 }
 
 /// The mapping allows `null` for an absent field and `2.0` for 2; the generated parser does not.
-fn plainly(value: &Value) -> Value {
+/// A `null` among amounts stays an error: it is how JavaScript writes NaN.
+fn plainly(value: &Value, are_amounts: bool) -> Value {
     match value {
         Value::Object(fields) => {
-            let present = fields.iter().filter(|(_, value)| !value.is_null());
-            present.map(|(name, value)| (name, plainly(value))).collect()
+            let present = fields.iter().filter(|(_, value)| are_amounts || !value.is_null());
+            let holds_amounts = |name: &str| matches!(name, "units" | "used");
+            present.map(|(name, value)| (name, plainly(value, holds_amounts(name)))).collect()
         }
-        Value::Array(items) => items.iter().map(plainly).collect(),
+        Value::Array(items) => items.iter().map(|item| plainly(item, false)).collect(),
         _ => match value.as_f64().filter(|_| value.is_f64()) {
             Some(number) if number == number as i64 as f64 => (number as i64).into(),
             _ => value.clone(),

@@ -1,6 +1,7 @@
 //! The HTTP port: the API as JSON, and the probes.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{ALLOW, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
@@ -22,7 +23,7 @@ const PLAIN: &str = "text/plain; charset=utf-8";
 struct Failure(StatusCode, Status);
 
 impl Api {
-    pub(super) fn serve_http(self: Arc<Self>, request: Request, peer: &Peer) -> Answering {
+    pub(super) fn serve_http(self: Arc<Self>, mut request: Request, peer: &Peer) -> Answering {
         let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
         let response = match request.uri().path() {
             "/healthz" if is_read => reply(StatusCode::OK, PLAIN, "ok\n"),
@@ -32,22 +33,34 @@ impl Api {
                 reply(StatusCode::OK, prometheus::TEXT_FORMAT, self.limiter.metrics.render())
             }
             _ => match self.let_in(Role::Caller, request.headers(), peer) {
-                Ok(()) => {
+                Err(status) if status.code() == Code::ResourceExhausted => {
+                    Failure::from(status).into_response()
+                }
+                entry => {
                     return Box::pin(async move {
-                        Ok(self.serve_json(request).await.unwrap_or_else(Failure::into_response))
+                        let answer = match entry {
+                            Ok(()) => self.serve_json(&mut request).await,
+                            Err(status) => Err(status.into()),
+                        };
+                        if answer
+                            .as_ref()
+                            .is_err_and(|failure| failure.0 != StatusCode::PAYLOAD_TOO_LARGE)
+                        {
+                            Box::pin(discard_body(request)).await;
+                        }
+                        Ok(answer.unwrap_or_else(Failure::into_response))
                     });
                 }
-                Err(status) => Failure::from(status).into_response(),
             },
         };
         Box::pin(std::future::ready(Ok(response)))
     }
 
-    async fn serve_json(&self, request: Request) -> Result<Response, Failure> {
+    async fn serve_json(&self, request: &mut Request) -> Result<Response, Failure> {
         let limiter = &self.limiter;
         match request.uri().path() {
             "/v1/acquire" => {
-                let request: AcquireRequest = read(request).await?;
+                let request: AcquireRequest = self.read(request).await?;
                 let answer = limiter.acquire(&request).await;
                 trace::note(&request.policy, &answer);
                 let answer = answer?;
@@ -58,9 +71,9 @@ impl Api {
                 headers::add(&answer, response.headers_mut());
                 Ok(response)
             }
-            "/v1/settle" => Ok(json(&limiter.settle(&read(request).await?).await?)),
-            "/v1/renew" => Ok(json(&limiter.renew(&read(request).await?).await?)),
-            "/v1/inspect" => Ok(json(&limiter.inspect(&read(request).await?).await?)),
+            "/v1/settle" => Ok(json(&limiter.settle(&self.read(request).await?).await?)),
+            "/v1/renew" => Ok(json(&limiter.renew(&self.read(request).await?).await?)),
+            "/v1/inspect" => Ok(json(&limiter.inspect(&self.read(request).await?).await?)),
             _ => Err(Status::not_found(
                 "no such route; POST to /v1/acquire, /v1/settle, /v1/renew or /v1/inspect, \
                  or GET /healthz, /readyz or /metrics",
@@ -68,9 +81,22 @@ impl Api {
             .into()),
         }
     }
+
+    async fn read<T: DeserializeOwned>(&self, request: &mut Request) -> Result<T, Failure> {
+        message(request)
+            .await
+            .inspect_err(|failure| self.limiter.metrics.count_error(failure.1.code()))
+    }
 }
 
-async fn read<T: DeserializeOwned>(request: Request) -> Result<T, Failure> {
+/// An answer that overtakes its request resets the HTTP/2 stream, and curl 7 then drops the answer.
+async fn discard_body(request: Request) {
+    let mut body = Limited::new(request.into_body(), MAX_MESSAGE_BYTES);
+    let to_the_end = async { while let Some(Ok(_)) = body.frame().await {} };
+    _ = tokio::time::timeout(Duration::from_secs(1), to_the_end).await;
+}
+
+async fn message<T: DeserializeOwned>(request: &mut Request) -> Result<T, Failure> {
     let invalid = |code, message: &str| Failure(code, Status::invalid_argument(message));
     let too_large = || invalid(StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 64 KiB");
     if request.method() != Method::POST {
@@ -89,7 +115,7 @@ async fn read<T: DeserializeOwned>(request: Request) -> Result<T, Failure> {
     if request.body().size_hint().lower() > MAX_MESSAGE_BYTES as u64 {
         return Err(too_large());
     }
-    let body = match Limited::new(request.into_body(), MAX_MESSAGE_BYTES).collect().await {
+    let body = match Limited::new(request.body_mut(), MAX_MESSAGE_BYTES).collect().await {
         Ok(body) => body.to_bytes(),
         Err(error) if error.is::<LengthLimitError>() => return Err(too_large()),
         Err(error) => {

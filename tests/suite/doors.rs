@@ -81,6 +81,7 @@ fn bad_http_requests_name_their_cause_and_charge_nothing() {
         (acquire(r#"{"policy": "p", "key": 7}"#), 400, "key: invalid type"),
         (acquire(r#"{"policy": "p", "key": "k", "cost": 1.5}"#), 400, "cost: expected a whole"),
         (acquire(r#"{"policy": "p", "key": "a", "key": "k"}"#), 400, "duplicate field `key`"),
+        (node.post("/v1/settle", r#"{"units": {"tokens": null}}"#), 400, "units.tokens"),
         (acquire(r#"{"policy": "p", "key": null}"#), 400, "`key` is empty"),
         (acquire(r#"{"policy": "p"}"#), 400, "`key` is empty"),
         (acquire(r#"{"policy": "q", "key": "k"}"#), 404, "no policy"),
@@ -99,6 +100,7 @@ fn bad_http_requests_name_their_cause_and_charge_nothing() {
             answer.body
         );
     }
+    assert_eq!(node.metric("code=\"invalid_argument\""), 13.0);
     let answer = acquire(
         "\u{feff}{\"policy\": \"p\", \"key\": \"k\", \"request_id\": \"1\", \"maxWait\": \"1s\"}\r\n",
     );
