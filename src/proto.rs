@@ -24,6 +24,9 @@ pub mod envoy {
 /// The most bytes in one request, through any door.
 pub const MAX_MESSAGE_BYTES: usize = 64 * 1024;
 
+/// The largest amount, limit, burst or queue.
+pub const MAX_AMOUNT: u64 = 1_000_000_000_000;
+
 /// The trailer with which a node ends a stream whose unanswered calls it never read.
 pub const UNREAD_TRAILER: &str = "weir-unread";
 
@@ -58,6 +61,11 @@ impl AcquireRequest {
     /// Makes retries of this call count once.
     pub fn with_request_id(self, id: impl Into<String>) -> Self {
         Self { request_id: id.into(), ..self }
+    }
+
+    /// The units that its grant can settle.
+    pub fn reserved_units(&self) -> Vec<String> {
+        self.units.keys().filter(|_| self.reserve).cloned().collect()
     }
 }
 

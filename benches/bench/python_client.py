@@ -49,7 +49,11 @@ async def coroutines(limiter: weir.AsyncLimiter, callers: int) -> None:
                 grant.add_used("tokens", 200)
 
     async def count(work: Callable[[str], Awaitable[None]]) -> int:
-        return len([await work(key) for key in keys()])
+        calls = 0
+        for key in keys():
+            await work(key)
+            calls += 1
+        return calls
 
     counts = [sum(await asyncio.gather(*map(count, [work] * callers))) for work in (call, turn)]
     report("Python, asyncio", callers, counts)

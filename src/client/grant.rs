@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tonic::{Code, Status};
 
 use super::Client;
-use crate::proto::{AcquireResponse, RenewRequest, SettleRequest};
+use crate::proto::{AcquireResponse, MAX_AMOUNT, RenewRequest, SettleRequest};
 
 /// How long a dropped grant goes on trying to settle through an outage.
 const SETTLE_FOR: Duration = Duration::from_secs(60);
@@ -26,6 +26,7 @@ pub struct Grant(Arc<Held>);
 struct Held {
     client: Client,
     response: AcquireResponse,
+    reserved: Vec<String>,
     /// `None` once it is settled.
     used: Mutex<Option<BTreeMap<String, u64>>>,
     renewals: Option<JoinHandle<()>>,
@@ -43,7 +44,7 @@ pub enum Refusal {
 }
 
 impl Grant {
-    pub(super) fn new(client: Client, response: AcquireResponse) -> Self {
+    pub(super) fn new(client: Client, response: AcquireResponse, reserved: Vec<String>) -> Self {
         let is_lost = Arc::<AtomicBool>::default();
         let renewals = response.lease.and_then(|lease| lease.try_into().ok()).map(|lease| {
             let (renewing, is_lost) =
@@ -57,6 +58,7 @@ impl Grant {
         Self(Arc::new(Held {
             client,
             response,
+            reserved,
             used,
             renewals,
             is_lost,
@@ -70,11 +72,15 @@ impl Grant {
     }
 
     /// Adds to what a reserved unit is settled at. The first report replaces the estimate, so
-    /// reporting 0 refunds all of it.
+    /// reporting 0 refunds all of it. Any other unit is logged and left out, so that a slip in one
+    /// name cannot fail the settlement of the rest.
     pub fn add_used(&self, unit: &str, amount: u64) {
+        if !self.0.reserved.iter().any(|reserved| reserved == unit) {
+            return tracing::error!(unit, "use was reported of a unit that was not reserved");
+        }
         if let Some(used) = &mut *self.0.used.lock().unwrap_or_else(PoisonError::into_inner) {
             let total = used.entry(unit.into()).or_default();
-            *total = total.saturating_add(amount);
+            *total = total.saturating_add(amount).min(MAX_AMOUNT);
         }
     }
 
@@ -127,13 +133,11 @@ async fn renew(client: Client, grant: String, mut lease: Duration) {
     }
 }
 
-async fn settle(client: Client, mut request: SettleRequest) {
+async fn settle(client: Client, request: SettleRequest) {
     let end = Instant::now() + SETTLE_FOR;
     while let Err(status) = client.settle(request.clone()).await {
         tracing::warn!(reason = status.message(), "a grant could not be settled");
         match status.code() {
-            // A wrong unit must not keep the slots taken.
-            Code::InvalidArgument if !request.units.is_empty() => request.units.clear(),
             Code::Unavailable | Code::DeadlineExceeded | Code::ResourceExhausted
                 if Instant::now() < end =>
             {

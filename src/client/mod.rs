@@ -79,8 +79,9 @@ impl Client {
 
     /// Like [`acquire`](Self::acquire), with a guard that renews and settles the grant.
     pub async fn admit(&self, request: AcquireRequest) -> Result<Grant, Refusal> {
+        let reserved = request.reserved_units();
         match self.acquire(request).await? {
-            response if response.allowed => Ok(Grant::new(self.clone(), response)),
+            response if response.allowed => Ok(Grant::new(self.clone(), response, reserved)),
             response => Err(Refusal::Denied(Box::new(response))),
         }
     }

@@ -90,7 +90,7 @@ async fn carry(
                 next = next => match next {
                     Some((_, (_, reply))) if reply.is_closed() => {}
                     Some((room, (request, reply))) => {
-                        let units = request.units.keys().filter(|_| request.reserve).cloned().collect();
+                        let units = request.reserved_units();
                         unanswered.calls.insert(id, (reply, request.request_id.is_empty().then_some(units)));
                         room.send(AcquireStreamRequest { id, request: Some(request) });
                     }

@@ -8,10 +8,8 @@ use prost::Message;
 use super::catalog::Served;
 use super::grant::Grant;
 use super::subject::{Subject, within_bound};
-use crate::policy::{
-    KEY, Limit, MAX_AMOUNT, MAX_ATTRIBUTES, MAX_HOLD_US, check_length, check_text,
-};
-use crate::proto::{AcquireRequest, InspectRequest, ResetRequest};
+use crate::policy::{KEY, Limit, MAX_ATTRIBUTES, MAX_HOLD_US, check_length, check_text};
+use crate::proto::{AcquireRequest, InspectRequest, MAX_AMOUNT, ResetRequest};
 use crate::store::key::{Identity, KeyFormat};
 use crate::store::{Call, Kind, Ticket};
 use crate::text::{quoted, suggest};

@@ -12,7 +12,7 @@ use crate::text::show_micros;
 
 pub use file::PolicyError;
 pub(crate) use overrides::Overrides;
-pub(crate) use rule::{Algorithm, MAX_AMOUNT, MAX_ENTRIES, MAX_HOLD_US, Rule};
+pub(crate) use rule::{Algorithm, MAX_ENTRIES, MAX_HOLD_US, Rule};
 
 /// The attribute under which policies see a request's `key`.
 pub(crate) const KEY: &str = "key";

@@ -3,10 +3,9 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use crate::proto::MAX_AMOUNT;
 use crate::text::show_micros;
 
-/// The largest amount, limit, burst or queue.
-pub const MAX_AMOUNT: u64 = 1_000_000_000_000;
 /// The longest that a leaky bucket may hold a call.
 pub const MAX_HOLD_US: u64 = 5 * 60 * SECOND;
 pub(super) const DAY: u64 = 86_400 * SECOND;

@@ -45,6 +45,7 @@ async fn a_grant_renews_while_it_lives_and_settles_when_dropped() {
             matches!(client.admit(call().reserving("tokens", 1)).await, Err(Refusal::Denied(denial)) if denial.denied_by == "slots")
         );
         grant.add_used("tokens", 5);
+        grant.add_used("tokns", 100);
         drop(grant);
         eventually("the settlement", async || remaining(&client, call()).await == [975, 1]).await;
     };

@@ -14,8 +14,12 @@ requests = { limit = 2, window = "1h" }
 [policies.chat.limits]
 tokens = { algorithm = "sliding_window", unit = "tokens", limit = 1000, window = "1h" }
 streams = { algorithm = "concurrency", limit = 1, lease = "1h" }
+[policies.counted.limits]
+tokens = { unit = "tokens", limit = 1000, window = "1h" }
+streams = { algorithm = "concurrency", limit = 1, lease = "1h" }
+requests = { limit = 9, window = "1h" }
 [policies.brief.limits]
-streams = { algorithm = "concurrency", limit = 1, lease = "1500ms" }
+streams = { algorithm = "concurrency", limit = 1, lease = "3s" }
 [policies.paced.limits]
 pace = { algorithm = "leaky_bucket", limit = 1, window = "1m", queue = 2 }
 """

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import signal
 
 import pytest
 
@@ -32,13 +33,32 @@ def test_a_stream_cancelled_again_and_again_is_settled(async_limiter):
     assert asyncio.run(asyncio.wait_for(main(), 30)) == 993
 
 
+def test_a_grant_that_comes_after_a_cancellation_is_freed(node, async_limiter):
+    async def main():
+        await async_limiter.inspect("counted", "k")
+        node.send_signal(signal.SIGSTOP)
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(
+                async_limiter.admit("counted", "k", reserve={"tokens": 500}), 0.2
+            )
+        node.send_signal(signal.SIGCONT)
+        while (limits := await async_limiter.inspect("counted", "k"))[2].remaining == 9:
+            await asyncio.sleep(0.01)
+        while limits[1].remaining == 0:
+            limits = await async_limiter.inspect("counted", "k")
+        return limits[0].remaining
+
+    assert asyncio.run(asyncio.wait_for(main(), 30)) == 1000
+
+
 def test_a_grant_can_be_awaited_and_entered_later(async_limiter, remaining):
     async def main():
         grant = await async_limiter.admit("brief", "k")
         with pytest.raises(weir.RateLimited):
             await async_limiter.admit("brief", "k")
+        await asyncio.sleep(2.05)
         async with grant:
-            await asyncio.sleep(2)
+            await asyncio.sleep(1.2)
             assert grant.held and remaining("brief") == [0]
 
     asyncio.run(main())

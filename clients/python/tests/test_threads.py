@@ -58,7 +58,7 @@ def test_an_unreported_unit_stays_charged(limiter, remaining):
 
 def test_a_slot_is_renewed_past_its_lease(limiter, remaining):
     with limiter.admit("brief", "k") as grant:
-        time.sleep(2)
+        time.sleep(3.2)
         assert grant.held and remaining("brief") == [0]
     assert remaining("brief") == [1]
 

@@ -4,7 +4,15 @@ import asyncio
 import contextlib
 import functools
 import inspect
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Generator,
+    Mapping,
+    Sequence,
+)
 from typing import Any, cast
 
 import grpc
@@ -13,12 +21,12 @@ from typing_extensions import Self, Unpack
 from weir import _calls
 from weir._calls import Answer, Call, Details, Settings
 from weir._decorator import Describer, Function, Rule
-from weir._errors import WeirError
+from weir._errors import RateLimited, WeirError
 from weir._grant import Ledger
 from weir.v1.limiter_pb2 import AcquireResponse, Limit, LimitStatus, RenewResponse
 
 # The event loop keeps only weak references to its tasks.
-_tasks: set[asyncio.Task[None]] = set()
+_tasks: set[asyncio.Task[Any]] = set()
 
 
 class AsyncLimiter(Settings):
@@ -130,9 +138,22 @@ class AsyncGrant(Ledger):
     async def _admit(self) -> Self:
         if not hasattr(self, "response"):
             policy, key, details = self._request
-            response = await self._limiter.acquire(policy, key, **details)
-            self._open(response, details.get("reserve", {}))
+            asking = _spawn(self._limiter.acquire(policy, key, **details))
+            try:
+                self._open(await asyncio.shield(asking), details.get("reserve", {}))
+            except asyncio.CancelledError:
+                _spawn(self._give_back(asking))
+                raise
         return self
+
+    async def _give_back(self, asking: Awaitable[AcquireResponse]) -> None:
+        """Frees a grant whose caller was cancelled before it came, unless a retry may claim it."""
+        details = self._request[2]
+        with contextlib.suppress(WeirError, RateLimited):
+            self._open(await asking, details.get("reserve", {}))
+            if self.response.grant and not details.get("request_id"):
+                self._used = dict.fromkeys(self._reserved, 0)
+                await self._settle()
 
     async def _renew(self) -> None:
         while self.held:
@@ -151,7 +172,7 @@ class AsyncGrant(Ledger):
                 _spawn(self._settle(after_seconds=1))
 
 
-def _spawn(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+def _spawn(work: Coroutine[Any, Any, Answer]) -> asyncio.Task[Answer]:
     task = asyncio.create_task(work)
     _tasks.add(task)
     task.add_done_callback(_tasks.discard)

@@ -48,11 +48,15 @@ class Ledger:
     def _start_lease(self, seconds: float) -> None:
         self._lease = seconds
         self._lease_ends = time.monotonic() + seconds
-        self._pause = seconds / 3
+        self._renew_at = time.monotonic() + seconds / 3
+
+    @property
+    def _pause(self) -> float:
+        return max(self._renew_at - time.monotonic(), 0.0)
 
     def _note_renewal(self, outcome: RenewResponse | WeirError) -> None:
         if isinstance(outcome, WeirError) and time.monotonic() < self._lease_ends:
-            self._pause = self._lease / 10
+            self._renew_at = time.monotonic() + self._lease / 10
         elif isinstance(outcome, RenewResponse) and outcome.held:
             self._start_lease(outcome.lease.ToNanoseconds() / 1e9)
         else:
