@@ -108,3 +108,14 @@ def test_a_generator_holds_its_slot_until_it_is_closed(limiter, remaining):
 def test_a_wrong_decorator_fails_at_once(rule, words):
     with pytest.raises(TypeError, match=words):
         weir.Limiter().limit(**rule)(lambda user: user)
+
+
+def test_an_answer_is_true_only_if_allowed(limiter):
+    assert [bool(limiter.acquire("two", "k")) for _ in range(3)] == [True, True, False]
+
+
+def test_a_wrong_type_is_named(limiter):
+    with pytest.raises(TypeError, match="'user' must be a str"):
+        limiter.acquire("two", "k", attributes={"user": 42})
+    with pytest.raises(TypeError, match="takes the estimates"):
+        limiter.admit("chat", "k", reserve=True)

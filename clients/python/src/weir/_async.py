@@ -11,7 +11,6 @@ from collections.abc import (
     Coroutine,
     Generator,
     Mapping,
-    Sequence,
 )
 from typing import Any, cast
 
@@ -19,11 +18,11 @@ import grpc
 from typing_extensions import Self, Unpack
 
 from weir import _calls
-from weir._calls import Answer, Call, Details, Settings
+from weir._calls import Answer, Call, Details, Scope, Settings
 from weir._decorator import Describer, Function, Rule
 from weir._errors import RateLimited, WeirError
 from weir._grant import Ledger
-from weir.v1.limiter_pb2 import AcquireResponse, Limit, LimitStatus, RenewResponse
+from weir.v1.limiter_pb2 import AcquireResponse, LimitStatus, RenewResponse
 
 # The event loop keeps only weak references to its tasks.
 _tasks: set[asyncio.Task[Any]] = set()
@@ -32,11 +31,13 @@ _tasks: set[asyncio.Task[Any]] = set()
 class AsyncLimiter(Settings):
     """A client for coroutines. It may be made before the event loop runs."""
 
-    async def acquire(self, policy: str, key: str, **details: Unpack[Details]) -> AcquireResponse:
+    async def acquire(
+        self, policy: str, key: str = "", **details: Unpack[Details]
+    ) -> AcquireResponse:
         """Asks for admission. It is sent again after a failure only if it has a `request_id`."""
         return await self._call(_calls.acquire(policy, key, details))
 
-    def admit(self, policy: str, key: str, **details: Unpack[Details]) -> "AsyncGrant":
+    def admit(self, policy: str, key: str = "", **details: Unpack[Details]) -> "AsyncGrant":
         """For `async with`, which raises `RateLimited` or else renews and settles the grant.
 
         Await it first to be admitted now and enter it later, as a streamed response must.
@@ -52,15 +53,10 @@ class AsyncLimiter(Settings):
         return await self._call(_calls.renew(grant))
 
     async def inspect(
-        self,
-        policy: str,
-        key: str,
-        *,
-        attributes: Mapping[str, str] | None = None,
-        limits: Sequence[Limit] = (),
+        self, policy: str, key: str = "", **scope: Unpack[Scope]
     ) -> list[LimitStatus]:
         """Reads usage."""
-        return list((await self._call(_calls.inspect(policy, key, attributes, limits))).limits)
+        return list((await self._call(_calls.inspect(policy, key, scope))).limits)
 
     def limit(self, **rule: Unpack[Rule]) -> Callable[[Function], Function]:
         """A decorator that admits each call of an `async def`, or raises `RateLimited`."""

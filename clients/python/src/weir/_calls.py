@@ -24,6 +24,9 @@ CHANNEL_OPTIONS = [
 ]
 _PAUSES = (0.0, 0.05, 0.2, 1.0)
 
+# Every message is true by default, so `if limiter.acquire(...)` would admit a denied call.
+pb.AcquireResponse.__bool__ = lambda self: self.allowed  # type: ignore[attr-defined]
+
 
 class Details(TypedDict, total=False):
     """The optional parts of an Acquire, as limiter.proto describes them."""
@@ -36,6 +39,14 @@ class Details(TypedDict, total=False):
     request_id: str
     max_wait: Seconds
     limits: Sequence[pb.Limit]
+
+
+class Scope(TypedDict, total=False):
+    """The optional parts of an Inspect."""
+
+    attributes: Mapping[str, str]
+    limits: Sequence[pb.Limit]
+    names: Sequence[str]
 
 
 @dataclass
@@ -63,6 +74,11 @@ def duration(seconds: Seconds) -> Duration:
 
 def acquire(policy: str, key: str, details: Details) -> Call[pb.AcquireResponse]:
     fields: dict[str, Any] = dict(details)
+    for name, value in {"key": key, **fields.get("attributes", {})}.items():
+        if not isinstance(value, str):
+            raise TypeError(f"{name!r} must be a str, not {type(value).__name__}")
+    if not isinstance(fields.get("reserve", {}), Mapping):
+        raise TypeError('reserve= takes the estimates, such as {"tokens": 1200}')
     if "reserve" in fields:
         fields.update(units={**fields.get("units", {}), **fields["reserve"]}, reserve=True)
     if "max_wait" in fields:
@@ -80,10 +96,8 @@ def renew(grant: str) -> Call[pb.RenewResponse]:
     return Call("Renew", pb.RenewRequest(grant=grant), pb.RenewResponse.FromString)
 
 
-def inspect(
-    policy: str, key: str, attributes: Mapping[str, str] | None, limits: Sequence[pb.Limit]
-) -> Call[pb.InspectResponse]:
-    request = pb.InspectRequest(policy=policy, key=key, attributes=attributes, limits=limits)
+def inspect(policy: str, key: str, scope: Scope) -> Call[pb.InspectResponse]:
+    request = pb.InspectRequest(policy=policy, key=key, **scope)
     return Call("Inspect", request, pb.InspectResponse.FromString)
 
 

@@ -5,28 +5,28 @@ import inspect
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
 import grpc
 from typing_extensions import Self, Unpack
 
 from weir import _calls
-from weir._calls import Answer, Call, Details, Settings
+from weir._calls import Answer, Call, Details, Scope, Settings
 from weir._decorator import Describer, Function, Rule
 from weir._errors import WeirError
 from weir._grant import Ledger
-from weir.v1.limiter_pb2 import AcquireResponse, Limit, LimitStatus, RenewResponse
+from weir.v1.limiter_pb2 import AcquireResponse, LimitStatus, RenewResponse
 
 
 class Limiter(Settings):
     """A client that threads can share."""
 
-    def acquire(self, policy: str, key: str, **details: Unpack[Details]) -> AcquireResponse:
+    def acquire(self, policy: str, key: str = "", **details: Unpack[Details]) -> AcquireResponse:
         """Asks for admission. It is sent again after a failure only if it has a `request_id`."""
         return self._call(_calls.acquire(policy, key, details))
 
-    def admit(self, policy: str, key: str, **details: Unpack[Details]) -> "Grant":
+    def admit(self, policy: str, key: str = "", **details: Unpack[Details]) -> "Grant":
         """Raises `RateLimited`, or returns a context manager that renews and settles the grant."""
         return Grant(self, self.acquire(policy, key, **details), details.get("reserve", {}))
 
@@ -38,16 +38,9 @@ class Limiter(Settings):
         """Restarts a grant's leases."""
         return self._call(_calls.renew(grant))
 
-    def inspect(
-        self,
-        policy: str,
-        key: str,
-        *,
-        attributes: Mapping[str, str] | None = None,
-        limits: Sequence[Limit] = (),
-    ) -> list[LimitStatus]:
+    def inspect(self, policy: str, key: str = "", **scope: Unpack[Scope]) -> list[LimitStatus]:
         """Reads usage."""
-        return list(self._call(_calls.inspect(policy, key, attributes, limits)).limits)
+        return list(self._call(_calls.inspect(policy, key, scope)).limits)
 
     def limit(self, **rule: Unpack[Rule]) -> Callable[[Function], Function]:
         """A decorator that admits each call of a function or generator, or raises `RateLimited`."""
