@@ -104,7 +104,7 @@ impl Wide {
             policy: "assistant".into(),
             key: KEY.into(),
             attributes: turn().attributes,
-            limits: vec![],
+            ..Default::default()
         };
         add(
             "Assistant, Inspect",

@@ -89,6 +89,13 @@ impl Api {
     }
 }
 
+pub(super) fn wrong_port() -> Answering {
+    let status =
+        Status::unimplemented("this is Weir's gRPC port; JSON is on the one from --http-listen");
+    let response = Failure(StatusCode::UNSUPPORTED_MEDIA_TYPE, status).into_response();
+    Box::pin(std::future::ready(Ok(response)))
+}
+
 /// An answer that overtakes its request resets the HTTP/2 stream, and curl 7 then drops the answer.
 async fn discard_body(request: Request) {
     let mut body = Limited::new(request.into_body(), MAX_MESSAGE_BYTES);

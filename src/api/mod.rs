@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ::http::HeaderMap;
+use ::http::header::CONTENT_TYPE;
 use arc_swap::ArcSwap;
 use opentelemetry::context::FutureExt;
 use tokio_util::sync::CancellationToken;
@@ -80,9 +81,17 @@ impl Api {
         peer: &Peer,
     ) -> impl Future<Output = Result<Response, Infallible>> + use<> {
         let span = self.tracer.as_ref().and_then(|tracer| tracer.span(&request));
-        let mut answering = match peer.port {
-            Port::Grpc => self.clone().serve_grpc(request, peer),
-            Port::Http => self.clone().serve_http(request, peer),
+        let media_type = request.headers().get(CONTENT_TYPE);
+        let is_grpc =
+            media_type.is_some_and(|name| name.as_bytes().starts_with(b"application/grpc"));
+        let mut answering = match (peer.port, is_grpc) {
+            (Port::Grpc, true) => self.clone().serve_grpc(request, peer),
+            (Port::Http, false) => self.clone().serve_http(request, peer),
+            // A gRPC error is an HTTP 200, which a JSON caller would take for a yes.
+            (Port::Grpc, false) => http::wrong_port(),
+            (Port::Http, true) => grpc::failing(Status::unimplemented(
+                "this is Weir's HTTP port; gRPC is on the one from --listen",
+            )),
         };
         if let Some(span) = span {
             answering = Box::pin(answering.with_context(span));

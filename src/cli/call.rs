@@ -105,6 +105,9 @@ impl Settle {
 pub struct Inspect {
     #[command(flatten)]
     whose: Whose,
+    /// A limit to show. Repeat it for more. [default: all that apply]
+    #[arg(long = "limit", value_name = "NAME")]
+    names: Vec<String>,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -119,6 +122,7 @@ impl Inspect {
             key,
             attributes: attributes.into_iter().collect(),
             limits: Vec::new(),
+            names: self.names,
         };
         let answer = self
             .connect

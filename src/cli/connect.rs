@@ -54,7 +54,7 @@ impl Connect {
                 (_, status) if status.code() == Code::Unauthenticated => {
                     anyhow!("{}; see --token-file and --cert", status.message())
                 }
-                (_, status) => anyhow!("{} ({:?})", status.message(), status.code()),
+                (_, status) => anyhow!("{} ({:?})", with_flags(status.message()), status.code()),
             }
         })
     }
@@ -75,4 +75,10 @@ impl Connect {
             .map(|mut tokens| tokens.swap_remove(0));
         Ok(ClientOptions { server: self.server.clone(), token, tls, timeout: self.timeout })
     }
+}
+
+/// A node's advice names fields, and here they are flags.
+fn with_flags(message: &str) -> String {
+    let flags = [("`attributes`", "--attr"), ("`units`", "--unit"), ("`names`", "--limit")];
+    flags.iter().fold(message.into(), |message, (field, flag)| message.replace(field, flag))
 }

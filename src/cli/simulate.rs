@@ -39,7 +39,7 @@ pub struct Simulate {
     #[arg(long)]
     json: bool,
     /// Draw offered and admitted calls over time.
-    #[arg(long, value_name = "FILE.svg")]
+    #[arg(long, value_name = "FILE.svg", value_parser = svg_path)]
     chart: Option<PathBuf>,
     #[command(flatten)]
     load: Load,
@@ -60,7 +60,7 @@ struct Load {
     /// Each call's cost. [default: 1]
     #[arg(long, value_name = "N")]
     cost: Option<u64>,
-    /// An attribute of each call. Repeat it for more.
+    /// An attribute of each call; 'user={key}' gives each key its own. Repeat it for more.
     #[arg(long = "attr", value_name = "NAME=VALUE", value_parser = pair::<String>)]
     attributes: Vec<(String, String)>,
     /// A unit of each call. Repeat it for more.
@@ -132,6 +132,15 @@ impl Load {
         };
         let duration_us = self.duration.map(|duration| duration.as_micros().min(1 << 50) as u64);
         Event { request, duration_us, ..Event::default() }
+    }
+}
+
+fn svg_path(text: &str) -> Result<PathBuf, String> {
+    match Path::new(text).extension() {
+        Some(ending) if !ending.eq_ignore_ascii_case("svg") => {
+            Err("a chart is SVG; end it in .svg".into())
+        }
+        _ => Ok(text.into()),
     }
 }
 

@@ -7,7 +7,7 @@ use prost::Message;
 
 use super::catalog::Served;
 use super::grant::Grant;
-use super::subject::{Subject, within_bound};
+use super::subject::Subject;
 use crate::policy::{KEY, Limit, MAX_ATTRIBUTES, MAX_HOLD_US, check_length, check_text};
 use crate::proto::{AcquireRequest, InspectRequest, MAX_AMOUNT, ResetRequest};
 use crate::store::key::{Identity, KeyFormat};
@@ -65,29 +65,25 @@ pub fn inspect(
     request: &InspectRequest,
 ) -> Result<Call, String> {
     let subject = Subject::new(served, keys, &request.key, &request.attributes)?;
-    let charges = subject.charges(|_| Ok(0), |_, _| ())?;
+    let charges = match request.names[..] {
+        [] => subject.charges(|_| Ok(0), |_, _| ())?,
+        _ => subject.named(&request.names)?,
+    };
     Ok(Call { kind: Kind::Inspect, shard: subject.shard, charges, ..Call::default() })
 }
 
 pub fn reset(served: &Served, keys: &KeyFormat, request: &ResetRequest) -> Result<Call, String> {
     let subject = Subject::new(served, keys, &request.key, &request.attributes)?;
-    let limits = &served.policy.limits;
-    let names: Vec<_> = limits.iter().map(|limit| limit.name.as_str()).collect();
-    if let Some(unknown) = request.names.iter().find(|name| !names.contains(&name.as_str())) {
-        check_length("a name in `names`", unknown)?;
-        return Err(format!("`names`: no limit {}; {}", quoted(unknown), suggest(unknown, &names)));
-    }
-    let is_chosen = |limit: &Limit| match request.names[..] {
-        [] => limit.per.iter().any(|name| name == KEY) && !subject.rules_out(limit),
-        _ => request.names.contains(&limit.name),
+    let is_personal =
+        |limit: &Limit| limit.per.iter().any(|name| name == KEY) && !subject.rules_out(limit);
+    let charges = match request.names[..] {
+        [] => subject.chosen(is_personal)?,
+        _ => subject.named(&request.names)?,
     };
-    let chosen = (0..limits.len()).filter(|index| is_chosen(&limits[*index]));
-    let charges = chosen.map(|index| Ok(subject.charge(index, 0)?.0));
-    let charges = within_bound(charges.collect::<Result<_, String>>()?)?;
     if charges.is_empty() {
         return Err(format!(
             "no limit here is counted per key; in `names`, {}",
-            suggest("", &names)
+            suggest("", &subject.limit_names())
         ));
     }
     Ok(Call { kind: Kind::Reset, shard: subject.shard, charges, ..Call::default() })

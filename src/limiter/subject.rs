@@ -6,7 +6,7 @@ use super::catalog::Served;
 use crate::policy::{KEY, Limit, MAX_ATTRIBUTES, MAX_LIMITS, check_length, check_text};
 use crate::store::key::{Digest, Identity, KeyFormat};
 use crate::store::{Charge, Usage};
-use crate::text::quoted;
+use crate::text::{quoted, suggest};
 
 pub struct Subject<'a> {
     pub served: &'a Served,
@@ -96,7 +96,32 @@ impl<'a> Subject<'a> {
         within_bound(charges)
     }
 
-    pub fn charge(&self, index: usize, amount: u64) -> Result<(Charge, Digest), String> {
+    /// A charge of 0 for each of these limits, whether or not its `when` is met.
+    pub fn named(&self, names: &[String]) -> Result<Vec<Charge>, String> {
+        let known = self.limit_names();
+        if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
+            check_length("a name in `names`", unknown)?;
+            return Err(format!(
+                "`names`: no limit {}; {}",
+                quoted(unknown),
+                suggest(unknown, &known)
+            ));
+        }
+        self.chosen(|limit| names.contains(&limit.name))
+    }
+
+    pub fn chosen(&self, is_chosen: impl Fn(&Limit) -> bool) -> Result<Vec<Charge>, String> {
+        let limits = self.served.policy.limits.iter().enumerate();
+        let chosen = limits.filter(|(_, limit)| is_chosen(limit));
+        let charges = chosen.map(|(index, _)| Ok(self.charge(index, 0)?.0));
+        within_bound(charges.collect::<Result<_, String>>()?)
+    }
+
+    pub fn limit_names(&self) -> Vec<&str> {
+        self.served.policy.limits.iter().map(|limit| limit.name.as_str()).collect()
+    }
+
+    fn charge(&self, index: usize, amount: u64) -> Result<(Charge, Digest), String> {
         let policy = &self.served.policy;
         let limit = &policy.limits[index];
         let mut identity = Identity::default();
@@ -136,7 +161,7 @@ impl<'a> Subject<'a> {
     }
 }
 
-pub fn within_bound(charges: Vec<Charge>) -> Result<Vec<Charge>, String> {
+fn within_bound(charges: Vec<Charge>) -> Result<Vec<Charge>, String> {
     match charges.len() {
         0..=MAX_LIMITS => Ok(charges),
         count => Err(format!("{count} limits apply to this call; at most {MAX_LIMITS} may")),

@@ -49,10 +49,11 @@ impl Display for LimitTally {
         let (denied, most) = (HumanCount(self.denied), HumanCount(self.spans.most));
         writeln!(
             out,
-            "  limit {}: {} ({})",
+            "  limit {}: {} ({}){}",
             plain(&self.name),
             plain(&self.meaning),
-            self.rule.algorithm.name()
+            self.rule.algorithm.name(),
+            if self.is_overridden { ", overridden for some calls" } else { "" }
         )?;
         let verb = if self.shadow { "would have denied" } else { "denied" };
         match self.rule.algorithm.has_window() {
@@ -72,10 +73,11 @@ impl Display for Waits {
         let mean_us = (self.sum_us / u128::from(self.count)) as u64;
         write!(
             out,
-            "{} on average, {} at most, for {} calls",
+            "{} on average, {} at most, for {} call{}",
             time(mean_us),
             time(self.longest_us),
-            HumanCount(self.count)
+            HumanCount(self.count),
+            if self.count == 1 { "" } else { "s" }
         )
     }
 }

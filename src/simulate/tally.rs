@@ -1,5 +1,6 @@
 //! What one policy did with its calls, in memory that does not grow with their number.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -7,8 +8,8 @@ use foldhash::HashMap;
 use super::Event;
 use super::spans::Spans;
 use super::timeline::Timeline;
-use crate::policy::{Algorithm, Limit, Policy, Rule};
-use crate::proto::{AcquireResponse, ProtoDuration};
+use crate::policy::{Algorithm, KEY, Limit, Policy, Rule};
+use crate::proto::{AcquireRequest, AcquireResponse, ProtoDuration};
 use crate::store::Charge;
 
 const MAX_DENIED_KEYS: usize = 50_000;
@@ -36,6 +37,7 @@ pub(super) struct LimitTally {
     pub shadow: bool,
     pub counts_cost: bool,
     pub denied: u64,
+    pub is_overridden: bool,
     /// For a concurrency limit, `most` is the most slots held at once.
     pub spans: Spans,
 }
@@ -71,8 +73,10 @@ impl Tally {
         if response.allowed {
             self.admitted += 1;
             self.admitted_cost.add(now_us, turn_us, cost);
-        } else {
-            self.count_denial(&event.request.key);
+        } else if let Some(limit) =
+            policy.limits.iter().find(|limit| limit.name == response.denied_by)
+        {
+            self.count_denial(&quota(limit, &event.request));
         }
         for charge in charges {
             let limit = &policy.limits[charge.limit];
@@ -80,6 +84,7 @@ impl Tally {
             tally.denied += u64::from(
                 response.denied_by == limit.name || (limit.shadow && charge.usage.wait_us != 0),
             );
+            tally.is_overridden |= charge.rule != limit.rule;
             let amount = event.used.get(&limit.unit).copied().unwrap_or(charge.amount);
             match charge.rule.algorithm {
                 _ if !response.allowed => {}
@@ -104,6 +109,7 @@ impl Tally {
                     shadow: limit.shadow,
                     counts_cost: limit.unit.is_empty() && limit.rule.algorithm.has_window(),
                     denied: 0,
+                    is_overridden: false,
                     spans: Spans::default(),
                 });
                 self.limits.len() - 1
@@ -122,6 +128,21 @@ impl Tally {
             self.has_forgotten_keys = true;
         }
         self.denials_by_key.insert(key.into(), 1);
+    }
+}
+
+/// Whose quota of this limit a call draws on.
+fn quota<'a>(limit: &Limit, request: &'a AcquireRequest) -> Cow<'a, str> {
+    let value = |name| request.attributes.get(name).unwrap_or(&request.key);
+    match &limit.per[..] {
+        [] => "everybody".into(),
+        [only] if only == KEY => request.key.as_str().into(),
+        per => per
+            .iter()
+            .map(|name| format!("{name}={}", value(name)))
+            .collect::<Vec<_>>()
+            .join(" ")
+            .into(),
     }
 }
 

@@ -34,7 +34,10 @@ pub fn events(source: impl Read) -> impl Iterator<Item = Result<Event, BadLine>>
                 Ok(_) if bytes.trim_ascii().is_empty() => continue,
                 // The parser counts from this line, so only its column is news.
                 Ok(_) => json::parse(bytes.trim_ascii_end())
-                    .map_err(|why| why.replace("at line 1 column", "at column")),
+                    .map_err(|why| why.replace("at line 1 column", "at column"))
+                    .map_err(|why| {
+                        why.replace("one of `policy`", "one of `at`, `duration`, `used`, `policy`")
+                    }),
                 Err(error) => Err(format!("cannot be read: {error}")),
             };
             calls += 1;

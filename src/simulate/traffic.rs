@@ -100,6 +100,11 @@ impl Traffic {
         (0..).zip((0..u64::from(rounds)).flat_map(round)).map(move |(index, at_us)| {
             let mut event = Event { index, at_us, ..pattern.clone() };
             event.request.key = format!("s{}", index % keys + 1);
+            for value in
+                event.request.attributes.values_mut().filter(|value| value.contains("{key}"))
+            {
+                *value = value.replace("{key}", &event.request.key);
+            }
             event
         })
     }

@@ -27,7 +27,10 @@ fn chat(lease: &str) -> String {
 
 async fn remaining(client: &Client, call: AcquireRequest) -> Vec<u64> {
     let AcquireRequest { policy, key, attributes, limits, .. } = call;
-    let answer = client.inspect(InspectRequest { policy, key, attributes, limits }).await.unwrap();
+    let answer = client
+        .inspect(InspectRequest { policy, key, attributes, limits, names: vec![] })
+        .await
+        .unwrap();
     answer.limits.iter().map(|limit| limit.remaining).collect()
 }
 

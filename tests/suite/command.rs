@@ -43,6 +43,8 @@ fn a_bare_node_admits_thirty_and_then_says_how_long_to_wait() {
     assert_eq!((&json["allowed"], &json["limits"][0]["remaining"]), (&false.into(), &"0".into()));
     let unknown = ask("acquire aichat s1");
     assert!(unknown.code == 2 && unknown.err.contains("did you mean `ai-chat`?"));
+    let mixed_up = weir(&format!("health --server 127.0.0.1:{}", node.http_port));
+    assert!(mixed_up.err.contains("this is Weir's HTTP port"), "{}", mixed_up.err);
     assert_eq!(ask("reset ai-chat s1").out, "reset requests\n");
     assert_eq!(ask("acquire ai-chat s1").code, 0);
 }
@@ -64,6 +66,9 @@ fn a_chat_turn_by_hand() {
             && usage.contains("streams: 2 left, of 2 at once"),
         "{usage}"
     );
+    assert!(ask("inspect assistant s1 --attr tenant=acme").err.contains("add it to --attr"));
+    let tenant = ask("inspect assistant --attr tenant=acme --limit tokens").out;
+    assert!(tenant.starts_with("tokens: 199170 left") && tenant.lines().count() == 1, "{tenant}");
 }
 
 #[test]

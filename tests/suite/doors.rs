@@ -92,6 +92,11 @@ fn bad_http_requests_name_their_cause_and_charge_nothing() {
             "application/json",
         ),
         (node.get("/v1/acquire"), 405, "use POST"),
+        (
+            http(node.port, "POST /v1/acquire", &["content-type: application/json"], "{}"),
+            415,
+            "--http-listen",
+        ),
         (node.get("/"), 404, "/v1/acquire"),
     ] {
         assert!(

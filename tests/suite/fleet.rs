@@ -153,7 +153,7 @@ async fn chat_turns(flags: &str, servers: &[&Redis]) {
         let AcquireRequest { policy, key, attributes, .. } = who(user);
         let limits = stubs[0]
             .clone()
-            .inspect(InspectRequest { policy, key, attributes, limits: vec![] })
+            .inspect(InspectRequest { policy, key, attributes, ..Default::default() })
             .await
             .unwrap()
             .into_inner()

@@ -182,7 +182,7 @@ impl Rig {
         let AcquireRequest { policy, key, attributes, limits, .. } = call;
         self.stub
             .clone()
-            .inspect(InspectRequest { policy, key, attributes, limits })
+            .inspect(InspectRequest { policy, key, attributes, limits, names: vec![] })
             .await
             .unwrap()
             .into_inner()

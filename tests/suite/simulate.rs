@@ -126,6 +126,17 @@ fixed_window
 }
 
 #[test]
+fn the_summary_names_the_quota_that_denied() {
+    let pro = "overrides = [{ when = { user = 'u-s1' }, limit = 3 }]";
+    let policies = one(&format!("limit = 1, window = '1m', per = ['user'], {pro}"));
+    let summary = simulate(&policies, "--traffic '4 at 0s' --keys 2 --attr 'user=u-{key}'", "").out;
+    for words in ["denied most  \"user=u-s2\" (1)\n", "for 1 call\n", "overridden for some calls"] {
+        assert!(summary.contains(words), "{summary}");
+    }
+    assert!(simulate(&policies, "--traffic '1 at 0s' --chart x.png", "").err.contains("SVG"));
+}
+
+#[test]
 fn an_ordinary_log_just_works() {
     let trace = "\u{feff}{\"at\": \"2027-01-02T10:00:05+01:00\", \"key\": \"k\", \"requestId\": \"a\"}\r\n\r\n\
         {\"at\": \"2027-01-02T09:00:04.5Z\", \"policy\": \"p\", \"key\": \"k\", \"request_id\": \"b\"}\r\n  \r\n\
