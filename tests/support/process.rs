@@ -1,7 +1,7 @@
 //! A child process with a folder of its own, killed when dropped.
 
 use std::fs::{self, File};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -41,7 +41,8 @@ pub fn free_port() -> u16 {
             % 20_000
     };
     let mut ports = std::iter::repeat_with(|| 10_000 + next() as u16);
-    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("a free port")
+    // Not by binding: a child that another test is starting would hold the socket for a moment.
+    ports.find(|port| TcpStream::connect(("127.0.0.1", *port)).is_err()).expect("a free port")
 }
 
 impl Process {
