@@ -81,6 +81,12 @@ impl AcquireResponse {
     }
 }
 
+#[cfg(feature = "client")]
+pub(crate) fn is_grpc(headers: &http::HeaderMap) -> bool {
+    let media_type = headers.get(http::header::CONTENT_TYPE);
+    media_type.is_some_and(|name| name.as_bytes().starts_with(b"application/grpc"))
+}
+
 /// Rounds up, so that a caller who waits this long is never early.
 pub(crate) fn whole_seconds(duration: ProtoDuration) -> u64 {
     duration.seconds.unsigned_abs() + u64::from(duration.nanos > 0)

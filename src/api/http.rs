@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::header::{ALLOW, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, StatusCode};
 use http_body::Body as _;
@@ -23,7 +24,7 @@ const PLAIN: &str = "text/plain; charset=utf-8";
 struct Failure(StatusCode, Status);
 
 impl Api {
-    pub(super) fn serve_http(self: Arc<Self>, mut request: Request, peer: &Peer) -> Answering {
+    pub(super) fn serve_http(self: Arc<Self>, request: Request, peer: &Peer) -> Answering {
         let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
         let response = match request.uri().path() {
             "/healthz" if is_read => reply(StatusCode::OK, PLAIN, "ok\n"),
@@ -36,24 +37,28 @@ impl Api {
                 Err(status) if status.code() == Code::ResourceExhausted => {
                     Failure::from(status).into_response()
                 }
-                entry => {
-                    return Box::pin(async move {
-                        let answer = match entry {
-                            Ok(()) => self.serve_json(&mut request).await,
-                            Err(status) => Err(status.into()),
-                        };
-                        if answer
-                            .as_ref()
-                            .is_err_and(|failure| failure.0 != StatusCode::PAYLOAD_TOO_LARGE)
-                        {
-                            Box::pin(discard_body(request)).await;
-                        }
-                        Ok(answer.unwrap_or_else(Failure::into_response))
-                    });
-                }
+                entry => return Box::pin(self.answer_json(request, entry).map(Ok)),
             },
         };
         Box::pin(std::future::ready(Ok(response)))
+    }
+
+    async fn answer_json(
+        self: Arc<Self>,
+        mut request: Request,
+        entry: Result<(), Status>,
+    ) -> Response {
+        let failure = match entry {
+            Ok(()) => match self.serve_json(&mut request).await {
+                Ok(response) => return response,
+                Err(failure) => failure,
+            },
+            Err(status) => status.into(),
+        };
+        if failure.0 != StatusCode::PAYLOAD_TOO_LARGE {
+            Box::pin(discard_body(request)).await;
+        }
+        failure.into_response()
     }
 
     async fn serve_json(&self, request: &mut Request) -> Result<Response, Failure> {

@@ -14,7 +14,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ::http::HeaderMap;
-use ::http::header::CONTENT_TYPE;
 use arc_swap::ArcSwap;
 use opentelemetry::context::FutureExt;
 use tokio_util::sync::CancellationToken;
@@ -26,6 +25,7 @@ pub use trace::Tracer;
 
 use crate::Limiter;
 use crate::headcount::Headcount;
+use crate::proto::is_grpc;
 use crate::seldom::Seldom;
 use auth::Role;
 
@@ -81,10 +81,7 @@ impl Api {
         peer: &Peer,
     ) -> impl Future<Output = Result<Response, Infallible>> + use<> {
         let span = self.tracer.as_ref().and_then(|tracer| tracer.span(&request));
-        let media_type = request.headers().get(CONTENT_TYPE);
-        let is_grpc =
-            media_type.is_some_and(|name| name.as_bytes().starts_with(b"application/grpc"));
-        let mut answering = match (peer.port, is_grpc) {
+        let mut answering = match (peer.port, is_grpc(request.headers())) {
             (Port::Grpc, true) => self.clone().serve_grpc(request, peer),
             (Port::Http, false) => self.clone().serve_http(request, peer),
             // A gRPC error is an HTTP 200, which a JSON caller would take for a yes.

@@ -14,7 +14,7 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{Client, Grant, Refusal};
-use crate::proto::AcquireRequest;
+use crate::proto::{AcquireRequest, is_grpc};
 
 /// Admits each request through Weir. A denied one gets 429 or `RESOURCE_EXHAUSTED`, with
 /// `retry-after`; one that Weir cannot decide gets 503 or `UNAVAILABLE`.
@@ -125,18 +125,16 @@ fn refuse<B>(refusal: &Refusal, request: &Parts) -> Response<LimitedBody<B>> {
             )
         }
     };
-    let media_type = request.headers.get(CONTENT_TYPE).map(HeaderValue::as_bytes);
-    let mut response =
-        if media_type.is_some_and(|media_type| media_type.starts_with(b"application/grpc")) {
-            Status::new(code, message).into_http()
-        } else {
-            let mut response = Response::new(Some(message + "\n"));
-            *response.status_mut() = http_code;
-            response
-                .headers_mut()
-                .insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-            response
-        };
+    let mut response = if is_grpc(&request.headers) {
+        Status::new(code, message).into_http()
+    } else {
+        let mut response = Response::new(Some(message + "\n"));
+        *response.status_mut() = http_code;
+        response
+            .headers_mut()
+            .insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+        response
+    };
     if let Refusal::Denied(answer) = refusal
         && let Some(seconds) = answer.retry_after_seconds()
     {

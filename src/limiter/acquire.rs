@@ -114,6 +114,7 @@ impl Limiter {
         };
         let answered = Instant::now();
         self.metrics.latency.observe((answered - since).as_secs_f64());
+        self.note_any_outage(&outcome);
         let ticket = plan.call.ticket.as_mut();
         let mut undelivered =
             ticket.map(|ticket| std::mem::take(&mut ticket.on_drop)).unwrap_or_default();
@@ -124,7 +125,6 @@ impl Limiter {
             Err(outage @ StoreError::Unavailable(_)) => {
                 // The call may have run.
                 drop(std::mem::take(&mut undelivered));
-                self.note_outage(&outage.to_string());
                 Box::pin(fallback::response(
                     &served.policy,
                     &mut plan,

@@ -26,7 +26,7 @@ use crate::proto::{
     ResetResponse, SettleRequest, SettleResponse,
 };
 use crate::seldom::Seldom;
-use crate::store::{Call, Kind, Store, StoreError, Verdict};
+use crate::store::{Call, Kind, Outcome, Store, StoreError, Verdict};
 use crate::{Error, ManualClock, Policies, StoreOptions};
 use catalog::Catalog;
 use denials::Denials;
@@ -145,17 +145,16 @@ impl Limiter {
 
     async fn run(&self, call: &mut Call, patient: bool) -> Result<Verdict, Error> {
         let outcome = self.store.run(call, Instant::now(), patient).await;
-        if let Err(StoreError::Unavailable(reason)) = &outcome {
-            self.note_outage(reason);
-        }
+        self.note_any_outage(&outcome);
         Ok(outcome?)
     }
 
     /// A degraded answer does not carry the reason, so the log must.
-    fn note_outage(&self, reason: &str) {
+    fn note_any_outage(&self, outcome: &Outcome) {
+        let Err(StoreError::Unavailable(reason)) = outcome else { return };
         self.metrics.store_errors.inc();
         if self.outage_warning.is_due() {
-            tracing::warn!(reason, "the store did not decide a call");
+            tracing::warn!(reason = &**reason, "the store did not decide a call");
         }
     }
 

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use super::Event;
 use super::spans::Spans;
 use super::timeline::Timeline;
+use crate::limiter::answer::refuser;
 use crate::policy::{Algorithm, KEY, Limit, Policy, Rule};
 use crate::proto::{AcquireRequest, AcquireResponse, ProtoDuration};
 use crate::store::Charge;
@@ -73,10 +74,8 @@ impl Tally {
         if response.allowed {
             self.admitted += 1;
             self.admitted_cost.add(now_us, turn_us, cost);
-        } else if let Some(limit) =
-            policy.limits.iter().find(|limit| limit.name == response.denied_by)
-        {
-            self.count_denial(&quota(limit, &event.request));
+        } else if let Some(charge) = refuser(charges) {
+            self.count_denial(&quota(&policy.limits[charge.limit], &event.request));
         }
         for charge in charges {
             let limit = &policy.limits[charge.limit];

@@ -8,7 +8,7 @@ use weir::proto::{AcquireRequest, Reason, SettleRequest};
 use crate::rig::{assert_fails, call, one, policy, units};
 use crate::support::node::{Node, Stub};
 use crate::support::process::free_port;
-use crate::support::redis::Redis;
+use crate::support::redis::{Redis, command};
 use crate::support::topology::{Cluster, Sentinel, wait_until_replicating};
 use crate::support::{eventually, wait_for};
 use crate::traffic::*;
@@ -128,10 +128,7 @@ async fn one_refused_connection_is_no_outage() {
     let redis = Redis::start();
     let node = Node::start(MODES, &format!("--redis {} {PATIENT}", redis.url()));
     let mut admin = redis.connection().unwrap();
-    let mut ask = |words: &str| {
-        let mut command = redis::Cmd::new();
-        command.arg(words.split(' ').collect::<Vec<_>>()).query::<redis::Value>(&mut admin).unwrap()
-    };
+    let mut ask = |words: &str| command(words).query::<redis::Value>(&mut admin).unwrap();
     let mut ids = Vec::new();
     wait_for("both connections to be in use", || {
         let clients: String = redis::from_redis_value(ask("CLIENT LIST")).unwrap();

@@ -16,6 +16,13 @@ pub fn program() -> String {
     std::env::var("WEIR_TEST_REDIS_SERVER").unwrap_or_else(|_| "redis-server".into())
 }
 
+/// `words` are split at spaces.
+pub fn command(words: &str) -> redis::Cmd {
+    let mut command = redis::Cmd::new();
+    words.split(' ').for_each(|word| _ = command.arg(word));
+    command
+}
+
 impl Redis {
     pub fn start() -> Self {
         Self::with("")
@@ -53,11 +60,8 @@ impl Redis {
         Ok(connection)
     }
 
-    /// `words` are split at spaces.
     pub fn try_ask<T: FromRedisValue>(&self, words: &str) -> RedisResult<T> {
-        let mut command = redis::Cmd::new();
-        words.split(' ').for_each(|word| _ = command.arg(word));
-        command.query(&mut self.connection()?)
+        command(words).query(&mut self.connection()?)
     }
 
     pub fn ask<T: FromRedisValue>(&self, words: &str) -> T {
