@@ -16,6 +16,7 @@ use crate::{chart, support};
 const CEILING: &str = "Ceiling: a handler that does nothing";
 const POOLED: &str = "Textbook script, pooled";
 const MULTIPLEXED: &str = "Textbook script, multiplexed";
+const FLOOR: &str = "Floor: three commands and no decision, batched";
 const LIMITADOR: &str = "Limitador on Redis";
 const LIMITADOR_STEADY: &str = "Limitador at a steady 10,000";
 const CEILING_STEADY: &str = "The ceiling at a steady 10,000";
@@ -104,6 +105,7 @@ impl Compare {
             (CEILING, Subject::Baseline(Baseline::Ceiling), unary()),
             (POOLED, Subject::Baseline(Baseline::Pooled), unary()),
             (MULTIPLEXED, Subject::Baseline(Baseline::Multiplexed), unary()),
+            (FLOOR, Subject::Baseline(Baseline::Floor), unary()),
             (UNARY, weir(LOG), unary()),
             (GUARDED, weir(LOG), Load { token: Some(TOKEN), ..unary() }),
             (ENVOY, weir(LOG), envoy()),
@@ -177,6 +179,7 @@ fn print_ratios(readings: &HashMap<String, Reading>) {
         (UNARY, POOLED, rate, 2.5),
         (UNARY, LIMITADOR, rate, 6.0),
         (UNARY, MULTIPLEXED, redis_cpu, 0.5),
+        (FLOOR, MULTIPLEXED, redis_cpu, 0.5),
         (GUARDED, CEILING, rate, 0.60),
         (GUARDED, POOLED, rate, 2.5),
         (ENVOY, CEILING, rate, 0.60),
