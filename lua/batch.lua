@@ -5,7 +5,7 @@
 -- Returns: the packed numbers that the calls reported, then their texts.
 --
 -- The numbers are a list of steps. CLOCK sets the time. SHAPE sets the kind of call and the rule
--- of each charge. CALL gives each charge a key and an amount, and makes the call.
+-- of each charge. Any other step is a count of calls, which give each charge a key and an amount.
 --
 -- A charge's algorithm answers:
 --   load(charge, now, value)   -> usage; and the time when all of it is gone, if that is at hand
@@ -16,23 +16,20 @@
 local keyspace = require('lib.keyspace')
 local reply = require('lib.reply')
 
-local CALL, SHAPE, CLOCK, FIRST_WITH_TICKET = 0, 1, 2, 4
-local KINDS = { 'acquire', 'inspect', 'reset', 'reserve', 'settle', 'renew' }
+local SHAPE, CLOCK, FIRST_WITH_TICKET = -1, -2, 4
+-- Loaded on first use, so that a batch pays only for what it needs.
+local KINDS = {
+  'calls.acquire', 'calls.inspect', 'calls.reset', 'calls.reserve', 'calls.settle', 'calls.renew',
+}
 local ALGORITHMS = {
-  'sliding_log', 'sliding_window', 'fixed_window', 'token_bucket', 'leaky_bucket', 'concurrency',
+  'algorithms.sliding_log', 'algorithms.sliding_window', 'algorithms.fixed_window',
+  'algorithms.token_bucket', 'algorithms.leaky_bucket', 'algorithms.concurrency',
 }
 
 local pcall, KEYS = pcall, KEYS
 local last = #ARGV[1] / 8
 local input, at = { struct.unpack('<' .. string.rep('d', last), ARGV[1]) }, 1
-local kinds, algorithms, charges = {}, {}, {}
-local count, now, call, size, ticket = 0
-
--- Loaded on first use, so that a batch pays only for what it needs.
-local function load(loaded, folder, names, number)
-  loaded[number] = require(folder .. names[number])
-  return loaded[number]
-end
+local charges, count, now, call, size, ticket = {}, 0
 
 if input[1] ~= CLOCK then
   local time = redis.call('TIME')
@@ -42,31 +39,35 @@ end
 while at <= last do
   local step = input[at]
   at = at + 1
-  if step == CALL then
-    for i = 1, size do
-      local c, index = charges[i], input[at]
-      c.index, c.key, c.amount, at = index, KEYS[index], input[at + 1], at + 2
-    end
-    if ticket then
-      ticket.grant, ticket.request, ticket.text, ticket.lease, ticket.life = unpack(input, at, at + 4)
-      at = at + 5
-    end
-    -- Calls read before they write, so one that meets a damaged key fails alone and whole.
-    local ok, result = pcall(call, charges, size, now, count, ticket)
-    count = ok and result or reply.fail(count, result)
+  if step == CLOCK then
+    now, at = input[at], at + 1
   elseif step == SHAPE then
     local kind = input[at]
-    call = kinds[kind] or load(kinds, 'calls.', KINDS, kind)
-    size, ticket, at = input[at + 1], kind >= FIRST_WITH_TICKET and {}, at + 2
+    call, size = require(KINDS[kind]), input[at + 1]
+    ticket, at = kind >= FIRST_WITH_TICKET and {}, at + 2
     for i = 1, size do
-      -- Reused from call to call: a new table would cost more than the decision.
-      local c, algorithm = charges[i] or {}, input[at]
-      c.algorithm = algorithms[algorithm] or load(algorithms, 'algorithms.', ALGORITHMS, algorithm)
+      -- Made at full size and reused: a table that is new, or grows, costs more than the decision.
+      local c = charges[i] or {
+        algorithm = 0, flags = 0, window = 0, limit = 0, capacity = 0, extra = 0, index = 0, key = 0, amount = 0,
+      }
+      c.algorithm = require(ALGORITHMS[input[at]])
       c.flags, c.window, c.limit, c.capacity, c.extra = unpack(input, at + 1, at + 5)
       charges[i], at = c, at + 6
     end
   else
-    now, at = input[at], at + 1
+    for _ = 1, step do
+      for i = 1, size do
+        local c, index = charges[i], input[at]
+        c.index, c.key, c.amount, at = index, KEYS[index], input[at + 1], at + 2
+      end
+      if ticket then
+        ticket.grant, ticket.request, ticket.text, ticket.lease, ticket.life = unpack(input, at, at + 4)
+        at = at + 5
+      end
+      -- Calls read before they write, so one that meets a damaged key fails alone and whole.
+      local ok, result = pcall(call, charges, size, now, count, ticket)
+      count = ok and result or reply.fail(count, result)
+    end
   end
 end
 

@@ -1,10 +1,11 @@
--- Redis has no `require`. Every other file is appended to this one as an entry of `sources`.
-local loaded, sources = {} -- luacheck: ignore 221
+-- Redis has no `require`. Every other file is appended to this one as a branch of `run_file`,
+-- where it costs nothing until it is needed.
+local loaded, run_file = {} -- luacheck: ignore 221
 
 local function require(name) -- luacheck: ignore 211
   local module = loaded[name]
   if not module then
-    module = sources[name]()
+    module = run_file(name)
     loaded[name] = module
   end
   return module

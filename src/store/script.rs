@@ -4,13 +4,13 @@ macro_rules! script {
     ($($folder:literal $name:literal),* $(,)?) => {
         concat!(
             include_str!("../../lua/require.lua"),
-            "sources = {\n",
+            "function run_file(name)\n",
             $(
-                "['", $folder, ".", $name, "'] = function()\n",
+                "if name == '", $folder, ".", $name, "' then\n",
                 include_str!(concat!("../../lua/", $folder, "/", $name, ".lua")),
-                "end,\n",
+                "end\n",
             )*
-            "}\n",
+            "end\n",
             include_str!("../../lua/batch.lua"),
         )
     };

@@ -7,9 +7,8 @@ use super::call::{Call, Charge, Kind, Outcome, StoreError, Usage, Verdict};
 use super::key::Key;
 use crate::policy::Algorithm;
 
-const CALL: u64 = 0;
-const SHAPE: u64 = 1;
-const CLOCK: u64 = 2;
+const SHAPE: f64 = -1.0;
+const CLOCK: f64 = -2.0;
 /// ARGV begins with the packed calls, the number of string keys and a random number.
 const FIXED_ARGUMENTS: usize = 3;
 
@@ -36,12 +35,11 @@ pub struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
-    pub fn new(calls: impl Iterator<Item = &'a Call> + Clone) -> Self {
-        let size = calls.size_hint().0;
-        let keys = IndexSet::with_capacity_and_hasher(size, Default::default());
+    pub fn new(calls: &[&'a Call]) -> Self {
+        let keys = IndexSet::with_capacity_and_hasher(calls.len(), Default::default());
         let mut batch = Self { keys, head: Default::default(), texts: Vec::new() };
         // Strings come first, so that the script can read them with one MGET.
-        for call in calls.clone() {
+        for call in calls {
             let strings =
                 call.charges.iter().filter(|charge| !charge.rule.algorithm.keeps_entries());
             let records = call.ticket.iter().flat_map(|ticket| [&ticket.grant, &ticket.request]);
@@ -49,21 +47,23 @@ impl<'a> Batch<'a> {
             keys.for_each(|key| _ = batch.index(key, false));
         }
         let strings = batch.keys.len();
-        let (mut packed, mut previous) = (Vec::with_capacity(size * 32), None::<&Call>);
-        for call in calls {
-            if let Some(at_us) =
-                call.at_us.filter(|_| previous.is_none_or(|previous| previous.at_us != call.at_us))
+        let (mut packed, mut previous) = (Vec::with_capacity(calls.len() * 32), None::<&Call>);
+        for run in calls.chunk_by(|a, b| a.at_us == b.at_us && share_shape(a, b)) {
+            let first = run[0];
+            if let Some(at_us) = first.at_us
+                && previous.is_none_or(|previous| previous.at_us != first.at_us)
             {
-                put(&mut packed, [CLOCK, at_us]);
+                packed.put_f64_le(CLOCK);
+                put(&mut packed, [at_us]);
             }
-            if previous.is_none_or(|previous| {
-                previous.kind != call.kind || !rules(previous).eq(rules(call))
-            }) {
-                put(&mut packed, [SHAPE, call.kind as u64, call.charges.len() as u64]);
-                rules(call).for_each(|rule| put(&mut packed, rule));
+            if previous.is_none_or(|previous| !share_shape(previous, first)) {
+                packed.put_f64_le(SHAPE);
+                put(&mut packed, [first.kind as u64, first.charges.len() as u64]);
+                rules(first).for_each(|rule| put(&mut packed, rule));
             }
-            batch.put_call(&mut packed, call);
-            previous = Some(call);
+            put(&mut packed, [run.len() as u64]);
+            run.iter().for_each(|call| batch.put_call(&mut packed, call));
+            previous = Some(first);
         }
         // Ids count up from here, and must stay within 40 bits.
         let seed = rand::random_range(0..(1_u64 << 40) - (1 << 16));
@@ -84,7 +84,6 @@ impl<'a> Batch<'a> {
     }
 
     fn put_call(&mut self, packed: &mut Vec<u8>, call: &'a Call) {
-        put(packed, [CALL]);
         for Charge { key, rule, amount, .. } in &call.charges {
             put(packed, [self.index(key, rule.algorithm.keeps_entries()), *amount]);
         }
@@ -102,7 +101,10 @@ impl<'a> Batch<'a> {
     }
 }
 
-/// What calls of one shape have in common.
+fn share_shape(a: &Call, b: &Call) -> bool {
+    a.kind == b.kind && rules(a).eq(rules(b))
+}
+
 fn rules(call: &Call) -> impl Iterator<Item = [u64; 6]> {
     call.charges.iter().map(|Charge { rule, shadow, has_unit, in_grant, .. }| {
         let flags = u64::from(*shadow) + 2 * u64::from(*in_grant);

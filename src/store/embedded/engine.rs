@@ -49,7 +49,7 @@ impl Engine {
         let keys = self.keyspace.len();
         let parts = match fitting[..] {
             [] => Ok(Vec::new()),
-            _ => self.evaluate(&Batch::new(fitting.iter().copied())),
+            _ => self.evaluate(&Batch::new(&fitting)),
         };
         // Sweeping faster than keys are made keeps the dead a fraction of the live.
         self.keyspace.sweep(now_us, 4 * self.keyspace.len().saturating_sub(keys));

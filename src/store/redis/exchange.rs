@@ -35,7 +35,7 @@ pub fn pack(jobs: &mut [Job]) -> (Pipeline, Vec<Group>) {
         if asking {
             pipeline.cmd("ASKING");
         }
-        let batch = Batch::new(group.iter().map(|job| &job.call));
+        let batch = Batch::new(&group.iter().map(|job| &job.call).collect::<Vec<_>>());
         let mut command = redis::Cmd::with_capacity(batch.keys().len() + 6, group.len() * 128);
         command.arg("EVALSHA").arg(script_hash(despite_full_memory)).arg(batch.keys().len());
         for word in batch.keys().chain(batch.arguments()) {
