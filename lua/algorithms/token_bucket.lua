@@ -19,15 +19,17 @@ end
 
 local token_bucket = {}
 
-function token_bucket.load(c, now, value)
+function token_bucket.load(c, now, value, keeps_rate)
   local at, limit, window = now, c.limit, c.window
   if value then
     local last, used, part, last_limit, last_window, id = decode(STATE, value)
     if last > at then
       at = last
     end
-    -- The faster of the two rates, so that the key's expiry changes no answer.
-    if last_window == window then
+    -- Never slower than at the last write, so that the key's expiry changes no answer.
+    if keeps_rate then
+      limit, window = last_limit, last_window
+    elseif last_window == window then
       limit = last_limit > limit and last_limit or limit
     elseif muldiv(limit, last_window, 0, window) < last_limit then
       limit, window = last_limit, last_window

@@ -10,6 +10,7 @@ on_both_stores!(
     a_cell_lives_until_its_latest_admission_is_a_window_old,
     a_token_bucket_starts_full_and_refills,
     a_leaky_bucket_gives_turns,
+    a_leaky_bucket_keeps_its_turns_when_its_rate_changes,
     a_leaky_bucket_respects_max_wait_and_the_deadline,
     short_bursts_pass_and_a_flood_does_not,
     a_denial_charges_no_limit,
@@ -84,6 +85,27 @@ async fn a_leaky_bucket_gives_turns(store: Store) {
         let answer = rig.acquire(call()).await;
         assert_eq!((answer.allowed, seconds(answer.retry_after)), (false, 0.1));
     }
+}
+
+async fn a_leaky_bucket_keeps_its_turns_when_its_rate_changes(store: Store) {
+    let pace = |rate: &str| one(&format!("algorithm = 'leaky_bucket', queue = 50, {rate}"));
+    let rig = Rig::start(store, &pace("limit = 1, window = '1s'")).await;
+    for (rate, turns) in [
+        ("limit = 1, window = '1s'", [0.0, 1.0, 2.0]),
+        ("limit = 10, window = '1s'", [3.0, 3.1, 3.2]),
+        ("limit = 30, window = '1m'", [3.3, 5.3, 7.3]),
+    ] {
+        rig.reload(&pace(rate));
+        for turn in turns {
+            let answer = rig.acquire(call()).await;
+            assert_eq!((answer.allowed, seconds(answer.waited)), (true, turn), "{rate}");
+        }
+    }
+    // At this rate the 9.3 s are more calls than can be counted, and the queue is under 1 µs.
+    rig.reload(&pace("limit = 1_000_000_000_000, window = '1ms'"));
+    assert_eq!(seconds(rig.acquire(call()).await.retry_after), 9.3);
+    assert!(!rig.at(9.299_999).acquire(call()).await.allowed);
+    assert!(rig.at(9.3).acquire(call()).await.allowed);
 }
 
 async fn a_leaky_bucket_respects_max_wait_and_the_deadline(store: Store) {

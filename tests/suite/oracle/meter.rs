@@ -71,7 +71,13 @@ impl Meter {
     }
 
     fn level(&self, rule: &Rule, now: i128) -> i128 {
-        (self.level - (self.time(now) - self.last) * self.rate.max(rule.limit)).max(0)
+        let elapsed = self.time(now) - self.last;
+        let rates_differ = self.rate != rule.limit && self.rate > 0 && rule.limit > 0;
+        if rule.kind == Kind::LeakyBucket && rates_differ {
+            let next_turn = (self.level + self.rate - 1) / self.rate;
+            return (next_turn - elapsed).max(0) * rule.limit;
+        }
+        (self.level - elapsed * self.rate.max(rule.limit)).max(0)
     }
 
     pub fn used(&self, rule: &Rule, now: i128) -> i128 {
