@@ -4,6 +4,9 @@ use std::fmt;
 use std::io::Read;
 use std::time::Duration;
 
+/// A thousand years, which still fits a timer and a gRPC deadline.
+const FOREVER: Duration = Duration::from_hours(1000 * 365 * 24);
+
 /// Reads UTF-8 without its byte order mark, and UTF-16 that has one as UTF-8.
 pub fn decoded(bytes: impl Read) -> impl Read {
     encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
@@ -19,7 +22,14 @@ pub fn duration(text: &str) -> Result<Duration, String> {
             "the unit {unit:?} in {text:?} has no one length; write minutes (\"1m\") or days (\"30d\")"
         ));
     }
-    humantime::parse_duration(text.trim().to_lowercase().as_str()).map_err(|_| {
+    // The parser would join them, and read "1 30m" as 130 minutes.
+    let is_digit = |c: char| c.is_ascii_digit();
+    let words: Vec<_> = text.split_whitespace().collect();
+    if words.array_windows().any(|[a, b]| a.ends_with(is_digit) && b.starts_with(is_digit)) {
+        return Err(format!("a number in {text:?} has no unit; write it like \"1h 30m\""));
+    }
+    let spelled = text.to_lowercase().replace("milliseconds", "ms").replace("millisecond", "ms");
+    humantime::parse_duration(spelled.trim()).map(|time| time.min(FOREVER)).map_err(|_| {
         format!(
             "{text:?} is not a duration; write a number and a unit, such as \"60s\" or \"1 min\""
         )

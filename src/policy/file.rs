@@ -49,30 +49,35 @@ impl Policies {
 
     /// Reads a file. With `cluster`, policies that Redis Cluster cannot serve are errors too.
     pub fn load(path: &Path, cluster: bool) -> Result<Self, PolicyError> {
-        let mut source = String::new();
+        let mut source = Vec::new();
         File::open(path)
-            .and_then(|file| {
-                text::decoded(file).take(MAX_FILE_BYTES + 1).read_to_string(&mut source)
-            })
+            .and_then(|file| text::decoded(file).take(MAX_FILE_BYTES + 1).read_to_end(&mut source))
             .map_err(|error| PolicyError(format!("{}: cannot be read: {error}", path.display())))?;
-        Self::parse(&path.display().to_string(), &source, cluster)
+        Self::read(&path.display().to_string(), &source, cluster)
     }
 
     /// Like [`load`](Self::load), for a file's text; errors call it `origin`.
     pub fn parse(origin: &str, source: &str, cluster: bool) -> Result<Self, PolicyError> {
+        Self::read(origin, source.as_bytes(), cluster)
+    }
+
+    fn read(origin: &str, source: &[u8], cluster: bool) -> Result<Self, PolicyError> {
         if source.len() as u64 > MAX_FILE_BYTES {
             return Err(PolicyError(format!(
                 "{origin}: larger than 16 MiB; remove some overrides"
             )));
         }
         document(source, cluster).map(Self).map_err(|Mistake(offset, message)| {
-            let line = source.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
+            let line = source.iter().take(offset).filter(|byte| **byte == b'\n').count() + 1;
             PolicyError(format!("{origin}:{line}: {message}"))
         })
     }
 }
 
-fn document(source: &str, cluster: bool) -> Read<Vec<Policy>> {
+fn document(source: &[u8], cluster: bool) -> Read<Vec<Policy>> {
+    let source = str::from_utf8(source).map_err(|error| {
+        Mistake(error.valid_up_to(), "this line is not UTF-8; save the file as UTF-8".into())
+    })?;
     let table = DeTable::parse(source).map_err(|error| {
         Mistake(error.span().map_or(0, |span| span.start), format!("not TOML: {}", error.message()))
     })?;

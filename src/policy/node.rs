@@ -44,6 +44,13 @@ impl<'a> Node<'a> {
         ))
     }
 
+    fn unknown(self, known: &[&str]) -> Mistake {
+        let advice = text::suggest(self.name, known);
+        // TOML reads [policies.gpt-4.1] as a table `1` inside the policy `gpt-4`.
+        let dots = if self.value.is_table() { " (a name with a dot needs \"quotes\")" } else { "" };
+        self.mistake(format!("unknown setting `{}`; {advice}{dots}", self.name))
+    }
+
     /// The entries of a table whose names are the user's own.
     pub fn entries(self) -> Read<Vec<Self>> {
         let table = self.value.as_table().ok_or_else(|| self.expected("a table"))?;
@@ -62,18 +69,12 @@ impl<'a> Node<'a> {
             let word = text::folded(node.name);
             let same = |name: &&str| text::folded(name) == word;
             let Some(name) = known.iter().copied().find(same) else {
-                return Err(node.mistake(
-                    match homes.iter().find(|home| home.0.iter().any(same)) {
-                        Some((_, home)) => {
-                            format!("`{}` is misplaced; put it under {home}", node.name)
-                        }
-                        None => format!(
-                            "unknown setting `{}`; {}",
-                            node.name,
-                            text::suggest(node.name, known)
-                        ),
-                    },
-                ));
+                return Err(match homes.iter().find(|home| home.0.iter().any(same)) {
+                    Some((_, home)) => {
+                        node.mistake(format!("`{}` is misplaced; put it under {home}", node.name))
+                    }
+                    None => node.unknown(known),
+                });
             };
             if fields.get(name).is_some() {
                 return Err(node.mistake(format!("`{name}` is given twice; keep one spelling")));
@@ -113,15 +114,17 @@ impl<'a> Node<'a> {
         number.ok_or_else(|| self.expected("a number, without quotes"))
     }
 
-    /// Exact for every number within the bounds, which are far below 2^53.
     pub fn count(self) -> Read<u64> {
-        match self.number()? {
-            n if n >= 0.0 && n.fract() == 0.0 => Ok(n as u64),
-            n => {
-                Err(self
-                    .mistake(format!("`{}` must be a whole number, 0 or more, not {n}", self.name)))
+        let decimals = self.value.as_float().and_then(|n| Some(n.as_str().split_once('.')?.1));
+        let why = match self.number()? {
+            _ if decimals.is_some_and(|part| part.len() == 3 && part.parse::<u16>().is_ok()) => {
+                "has a dot that may mark thousands; write a whole number, such as 200_000".into()
             }
-        }
+            n if n > 2_f64.powi(53) => format!("is {n:e}, far past its bound"),
+            n if n >= 0.0 && n.fract() == 0.0 => return Ok(n as u64),
+            n => format!("must be a whole number, 0 or more, not {n}"),
+        };
+        Err(self.mistake(format!("`{}` {why}", self.name)))
     }
 
     pub fn duration(self) -> Read<Duration> {

@@ -22,6 +22,7 @@ on_both_stores!(
     a_cost_above_the_limit_never_fits,
     the_wait_is_for_the_entry_that_makes_room,
     a_changed_limit_keeps_usage,
+    other_settings_keep_usage_too,
     a_clock_that_steps_back_grants_nothing,
     separators_in_attributes_do_not_merge_quotas,
     a_fast_bucket_admits_only_its_burst,
@@ -237,6 +238,21 @@ async fn a_changed_limit_keeps_usage(store: Store) {
         rig.reload(&limit(7));
         assert_eq!(rig.passing(5, call()).await, 2, "{algorithm}");
     }
+}
+
+async fn other_settings_keep_usage_too(store: Store) {
+    let limits = |cells: &str, slots: &str| {
+        policy(&[
+            ("cells", &format!("algorithm = 'sliding_window', limit = 9, window = '60s', {cells}")),
+            ("slots", &format!("algorithm = 'concurrency', limit = 9, {slots}")),
+        ])
+    };
+    let rig = Rig::start(store, &limits("cells = 10", "lease = '10s', shadow = true")).await;
+    let grant = rig.acquire(call()).await.grant;
+    rig.reload(&limits("cells = 3, when = { key = 'k' }", "lease = '40s'"));
+    assert_eq!(rig.at(5.0).remaining(call()).await, [8, 8]);
+    assert_eq!(seconds(rig.renew(&grant).await.lease), 40.0);
+    assert_eq!(rig.at(44.0).remaining(call()).await, [8, 8]);
 }
 
 async fn a_clock_that_steps_back_grants_nothing(store: Store) {

@@ -22,6 +22,7 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
         clean.into(),
         format!("\u{feff}\r\n\r\n{}", clean.replace('\n', "\r\n")),
         clean.replace("60s", "1 min").replace("token_bucket", "Token-Bucket"),
+        clean.replace("60s", "60000 milliseconds").replace("30", "30.0"),
         clean.replace("60s", "60 Seconds").replace("limit =", "LIMIT =").replace("30", "3e1"),
     ];
     for contents in texts.map(String::into_bytes).into_iter().chain([utf16]) {
@@ -37,6 +38,10 @@ fn a_mistake_gets_its_line_and_a_fix() {
         ("limit = 30\nwindow = 60", 3, "text with a unit"),
         ("limit = 30\nwindow = '1M'", 3, "has no one length"),
         ("limit = 30\nwindow = '367d'", 3, "must be 1ms to 366d"),
+        ("limit = 30\nwindow = '1 30m'", 3, "has no unit"),
+        ("limit = 20.000\nwindow = '1s'", 2, "may mark thousands"),
+        ("limit = 1e30\nwindow = '1s'", 2, "is 1e30"),
+        ("limit = 1\nwindow = '1s'\n[policies.gpt-4.1.limits.a]", 4, "a dot needs \"quotes\""),
         ("limit = -1\nwindow = '1s'", 2, "whole number"),
         ("limit = 100_001\nwindow = '1s'", 2, "use algorithm = \"sliding_window\""),
         (
@@ -63,6 +68,7 @@ fn a_mistake_gets_its_line_and_a_fix() {
             run.err
         );
     }
+    assert!(check(b"\n# caf\xe9\n", "").err.contains("weir.toml:2: this line is not UTF-8"));
     assert!(check("", "").err.contains("no policies"));
     assert!(check(vec![b'#'; (16 << 20) + 1], "").err.contains("larger than 16 MiB"));
 }
