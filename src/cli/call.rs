@@ -7,8 +7,8 @@ use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
 use super::connect::Connect;
-use super::pair;
 use super::show::{self, Output};
+use super::{by_name, pair};
 use crate::proto::admin_client::AdminClient;
 use crate::proto::limiter_client::LimiterClient;
 use crate::proto::{AcquireRequest, InspectRequest, ResetRequest, SettleRequest};
@@ -55,8 +55,8 @@ impl Acquire {
     pub async fn run(self) -> anyhow::Result<bool> {
         let request = AcquireRequest {
             cost: self.cost,
-            attributes: self.whose.attributes.into_iter().collect(),
-            units: self.units.into_iter().collect(),
+            attributes: by_name("--attr", &self.whose.attributes)?,
+            units: by_name("--unit", &self.units)?,
             request_id: self.request_id.unwrap_or_default(),
             reserve: self.reserve,
             max_wait: self.max_wait.map(Into::into),
@@ -86,7 +86,7 @@ pub struct Settle {
 
 impl Settle {
     pub async fn run(self) -> anyhow::Result<bool> {
-        let request = SettleRequest { grant: self.grant, units: self.units.into_iter().collect() };
+        let request = SettleRequest { grant: self.grant, units: by_name("--unit", &self.units)? };
         let answer = self
             .connect
             .call(request, async |node, call| LimiterClient::new(node).settle(call).await)
@@ -120,7 +120,7 @@ impl Inspect {
         let request = InspectRequest {
             policy,
             key,
-            attributes: attributes.into_iter().collect(),
+            attributes: by_name("--attr", &attributes)?,
             limits: Vec::new(),
             names: self.names,
         };
@@ -153,7 +153,7 @@ pub struct Reset {
 impl Reset {
     pub async fn run(self) -> anyhow::Result<()> {
         let Whose { policy, key, attributes } = self.whose;
-        let attributes = attributes.into_iter().collect();
+        let attributes = by_name("--attr", &attributes)?;
         let request =
             ResetRequest { policy, key, attributes, limits: Vec::new(), names: self.names };
         let answer = self

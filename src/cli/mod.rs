@@ -8,6 +8,7 @@ mod show;
 mod simulate;
 mod store;
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -91,4 +92,14 @@ fn run(command: Command) -> anyhow::Result<bool> {
 fn pair<T: std::str::FromStr<Err: std::fmt::Display>>(text: &str) -> Result<(String, T), String> {
     let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
     Ok((name.into(), value.parse().map_err(|error| format!("{value:?}: {error}"))?))
+}
+
+/// The pairs of a repeated flag. A name given twice could skip a limit or lower a charge.
+fn by_name<T: Clone>(flag: &str, pairs: &[(String, T)]) -> anyhow::Result<BTreeMap<String, T>> {
+    let mut map = BTreeMap::new();
+    for (name, value) in pairs {
+        let is_new = map.insert(name.clone(), value.clone()).is_none();
+        anyhow::ensure!(is_new, "{flag} gives {name:?} twice; keep one");
+    }
+    Ok(map)
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
-use super::pair;
+use super::{by_name, pair};
 use crate::proto::AcquireRequest;
 use crate::simulate::traffic::Traffic;
 use crate::simulate::{BadLine, Event, Replay, Stop, chart, trace};
@@ -89,7 +89,7 @@ impl Simulate {
                 let Load { repeat, keys, .. } = self.load;
                 traffic.check_bounds(repeat).map_err(anyhow::Error::msg)?;
                 bar.set_length(traffic.calls() * u64::from(repeat));
-                let pattern = self.load.pattern();
+                let pattern = self.load.pattern()?;
                 let events = traffic.events(repeat, keys, &pattern).inspect(|event| {
                     if event.index % 4096 == 0 {
                         bar.set_position(event.index);
@@ -123,15 +123,15 @@ impl Simulate {
 }
 
 impl Load {
-    fn pattern(&self) -> Event {
+    fn pattern(&self) -> anyhow::Result<Event> {
         let request = AcquireRequest {
             cost: self.cost,
-            attributes: self.attributes.iter().cloned().collect(),
-            units: self.units.iter().cloned().collect(),
+            attributes: by_name("--attr", &self.attributes)?,
+            units: by_name("--unit", &self.units)?,
             ..Default::default()
         };
         let duration_us = self.duration.map(|duration| duration.as_micros().min(1 << 50) as u64);
-        Event { request, duration_us, ..Event::default() }
+        Ok(Event { request, duration_us, ..Event::default() })
     }
 }
 

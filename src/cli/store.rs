@@ -85,6 +85,9 @@ impl StoreFlags {
                 .transpose()
         };
         let redis = match (self.redis.is_empty(), self.embedded) {
+            _ if self.redis == [""] => {
+                bail!("--redis or WEIR_REDIS is empty; give a URL, or unset it")
+            }
             (false, true) => bail!("--redis and --embedded are two different stores; keep one"),
             (true, _) if self.redis_mode != RedisMode::Standalone => {
                 bail!("--redis-mode needs --redis URL")

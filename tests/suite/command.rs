@@ -47,6 +47,8 @@ fn a_bare_node_admits_thirty_and_then_says_how_long_to_wait() {
     assert!(mixed_up.err.contains("this is Weir's HTTP port"), "{}", mixed_up.err);
     assert_eq!(ask("reset ai-chat s1").out, "reset requests\n");
     assert_eq!(ask("acquire ai-chat s1").code, 0);
+    let ages = "10000000000000000000s";
+    assert_eq!(ask(&format!("acquire ai-chat s1 --timeout {ages} --max-wait {ages}")).code, 0);
 }
 
 #[test]
@@ -57,6 +59,10 @@ fn a_chat_turn_by_hand() {
     );
     let ask = |arguments: &str| weir(&format!("{arguments} --server {}", node.address()));
     let who = "assistant s1 --attr tenant=acme --attr user=ada";
+    for (flags, name) in [("--unit tokens=1", "tokens"), ("--attr user=bob", "user")] {
+        let twice = ask(&format!("acquire {who} --unit tokens=9 {flags}"));
+        assert!(twice.code == 2 && twice.err.contains(&format!("{name:?} twice")), "{}", twice.err);
+    }
     let answer = ask(&format!("acquire {who} --unit tokens=1200 --reserve")).out;
     let grant = answer.split("grant: ").nth(1).unwrap().trim();
     assert_eq!([0, 1].map(|_| ask(&format!("settle {grant} --unit tokens=830")).code), [0, 1]);
@@ -92,6 +98,8 @@ fn unsafe_settings_stop_a_node_at_its_start() {
         ("--token-file input".into(), "input: cannot be used: it is empty"),
         (format!("--listen 127.0.0.1:{}", plain.port), "change --listen"),
         (format!("--redis {} --embedded", plain.url()), "keep one"),
+        ("--redis '' --embedded".into(), "WEIR_REDIS is empty"),
+        (format!("--redis {}/99", plain.url()), "no such database"),
         (format!("--redis {}", evicting.url()), "--allow-eviction"),
         (format!("--redis {} --redis-mode cluster", plain.url()), "not a Cluster node"),
         (

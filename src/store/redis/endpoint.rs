@@ -134,6 +134,9 @@ impl Endpoint {
         if error.kind() == ErrorKind::RESP3NotSupported {
             return self.fault("it is too old; use Redis 7.0 or later, or Valkey", true);
         }
+        if error.detail().is_some_and(|detail| detail.contains("DB index is out of range")) {
+            return self.fault("it has no such database; check the number that ends the URL", true);
+        }
         self.fault(error, error.code() == Some("NOPERM"))
     }
 }
