@@ -69,6 +69,7 @@ pub fn answers(
                         Ok(checked) => checked,
                         Err(error) => return ready(id, outcome(Err(error))),
                     };
+                    checked.stream_ends = deadline;
                     if let Some(response) = limiter.repeat(&mut checked) {
                         return ready(id, Outcome::Response(response));
                     }

@@ -25,6 +25,8 @@ const TOO_MANY_HELD: Error =
 /// A valid call, not yet charged.
 pub struct Checked {
     pub served: Arc<Served>,
+    /// The deadline of its stream, which a retry does not put back.
+    pub stream_ends: Option<Instant>,
     plan: Plan,
     since: Instant,
 }
@@ -74,7 +76,7 @@ impl Limiter {
                     plan.call.max_wait_us =
                         left.as_micros().min(plan.call.max_wait_us.into()) as u64;
                 }
-                Ok(Checked { served, plan, since })
+                Ok(Checked { served, stream_ends: None, plan, since })
             });
         self.counted(checked)
     }
@@ -82,12 +84,13 @@ impl Limiter {
     /// The answer, if the store has just denied the same call.
     pub(crate) fn repeat(
         &self,
-        Checked { served, plan, since }: &mut Checked,
+        Checked { served, stream_ends, plan, since }: &mut Checked,
     ) -> Option<AcquireResponse> {
         if !self.denials.as_ref()?.repeat(&mut plan.call, self.micros_at(*since)) {
             return None;
         }
-        let response = answer::response(&served.policy, plan, Verdict::No).ok()?;
+        let mut response = answer::response(&served.policy, plan, Verdict::No).ok()?;
+        outlast(stream_ends.map(|ends| ends - *since), &plan.call.charges, &mut response);
         self.metrics.repeated_denials.inc();
         count(served, &plan.call.charges, &response);
         Some(response)
@@ -95,9 +98,7 @@ impl Limiter {
 
     /// A `patient` caller bounds its own calls, and is never shed.
     pub(crate) async fn decide(&self, checked: Checked, patient: bool) -> Result<Ruling, Error> {
-        let Checked { served, mut plan, since } = checked;
-        let paces =
-            |charge: &Charge| charge.rule.algorithm == Algorithm::LeakyBucket && !charge.shadow;
+        let Checked { served, stream_ends, mut plan, since } = checked;
         let seat = match plan.call.max_wait_us > 0 && plan.call.charges.iter().any(paces) {
             true => {
                 Some(self.counted(self.seats.clone().try_acquire_owned().or(Err(TOO_MANY_HELD)))?)
@@ -139,7 +140,8 @@ impl Limiter {
         if !response.as_ref().is_ok_and(|response| response.allowed) {
             undelivered.0 = None;
         }
-        let response = self.counted(response)?;
+        let mut response = self.counted(response)?;
+        outlast(stream_ends.map(|ends| ends - since), &plan.call.charges, &mut response);
         count(&served, &plan.call.charges, &response);
         if let Some(denials) =
             self.denials.as_ref().filter(|_| !response.allowed && !response.degraded)
@@ -189,6 +191,21 @@ impl Ruling {
     pub fn deliver(mut self) -> AcquireResponse {
         self.undelivered.0 = None;
         self.response
+    }
+}
+
+fn paces(charge: &Charge) -> bool {
+    charge.rule.algorithm == Algorithm::LeakyBucket && !charge.shadow
+}
+
+/// No retry on a stream can be held for a turn past the stream's end, so it must wait for the turn.
+fn outlast(stream_left: Option<Duration>, charges: &[Charge], response: &mut AcquireResponse) {
+    if let Some((left, wait)) = stream_left.zip(response.wait())
+        && let Some(pacer) = charges.iter().find(|charge| paces(charge) && charge.refuses())
+        && let turn = Duration::from_micros(pacer.usage.reset_after_us)
+        && turn + DELIVERY > left
+    {
+        response.retry_after = Some(turn.max(wait).into());
     }
 }
 

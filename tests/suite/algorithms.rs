@@ -1,6 +1,8 @@
 //! Each algorithm's answers over time.
 
-use weir::proto::Reason;
+use futures_util::stream;
+use weir::proto::acquire_stream_response::Result as Outcome;
+use weir::proto::{AcquireStreamRequest, Reason};
 
 use crate::rig::*;
 
@@ -124,6 +126,16 @@ async fn a_leaky_bucket_respects_max_wait_and_the_deadline(store: Store) {
     let mut hurried = tonic::Request::new(call());
     hurried.set_timeout(std::time::Duration::from_secs(50));
     assert!(!rig.stub.clone().acquire(hurried).await.unwrap().into_inner().allowed);
+    // A stream's deadline stays where it is. Up to it a retry can be held; past it, none can.
+    for (timeout, retry_after) in [(200, 60.0), (50, 100.0), (50, 100.0)] {
+        let call = AcquireStreamRequest { id: 0, request: Some(waiting(40)) };
+        let mut calls = tonic::Request::new(stream::iter([call]));
+        calls.set_timeout(std::time::Duration::from_secs(timeout));
+        let mut answers = rig.stub.clone().acquire_stream(calls).await.unwrap().into_inner();
+        let answer = answers.message().await.unwrap().unwrap().result;
+        let Some(Outcome::Response(denial)) = answer else { panic!("{answer:?}") };
+        assert_eq!(seconds(denial.retry_after), retry_after);
+    }
     assert_eq!(seconds(rig.acquire(waiting(100)).await.waited), 100.0);
 }
 
