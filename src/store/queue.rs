@@ -2,7 +2,6 @@
 //! call waits for nothing and a busy node sends full batches.
 
 use std::collections::VecDeque;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,9 +14,8 @@ use crate::metrics::Metrics;
 
 /// About 50 ms of work: a longer queue would add waiting but no throughput.
 const MAX_WAITING: usize = 12_288;
-/// How much a worker takes at once. Small loads keep the store and the node busy at the same time;
-/// large ones let it keep up under a flood, when its turn comes seldom.
-const LOAD_CALLS: RangeInclusive<usize> = 40..=1024;
+/// A worker takes half of a long queue, up to this, to keep up when its turn comes seldom.
+const MAX_LOAD_CALLS: usize = 1024;
 const MAX_LOAD_CHARGES: usize = 2048;
 
 const FULL: StoreError = StoreError::Overloaded("this node's queue is full; retry or add nodes");
@@ -105,9 +103,10 @@ impl Queue {
     }
 
     /// Waits for the next batch, without the calls whose callers have gone. Safe to cancel.
-    pub async fn take(&self) -> Vec<Job> {
+    /// `usual` is the most that it takes of a short queue.
+    pub async fn take(&self, usual: usize) -> Vec<Job> {
         loop {
-            let (batch, stale) = self.take_waiting();
+            let (batch, stale) = self.take_waiting(usual);
             stale.into_iter().for_each(|job| job.finish(Err(STALE)));
             if !batch.is_empty() {
                 self.metrics.batch_size.observe(batch.len() as f64);
@@ -117,9 +116,9 @@ impl Queue {
         }
     }
 
-    fn take_waiting(&self) -> (Vec<Job>, Vec<Job>) {
+    fn take_waiting(&self, usual: usize) -> (Vec<Job>, Vec<Job>) {
         let jobs = &mut self.state.lock().jobs;
-        let size = (jobs.len() / 2).clamp(*LOAD_CALLS.start(), *LOAD_CALLS.end());
+        let size = (jobs.len() / 2).clamp(usual, MAX_LOAD_CALLS);
         let (mut batch, mut stale) = (Vec::with_capacity(jobs.len().min(size)), Vec::new());
         let (now, mut charges) = (Instant::now(), 0);
         while batch.len() < size && charges < MAX_LOAD_CHARGES {

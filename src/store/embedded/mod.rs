@@ -14,8 +14,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use engine::Engine;
 
-use super::StoreOptions;
 use super::queue::{Job, Queue};
+use super::{StoreOptions, wire};
 use crate::ManualClock;
 use crate::metrics::Metrics;
 
@@ -48,7 +48,8 @@ async fn work(mut engine: Engine, queue: Arc<Queue>, clock: Option<ManualClock>,
     let expiry_clock = |now: u64| clock.as_ref().map_or(now, |clock| clock.now().min(now));
     loop {
         tokio::select! {
-            mut jobs = queue.take() => {
+            // One thread does everything, so small batches would overlap with nothing.
+            mut jobs = queue.take(wire::MAX_CALLS) => {
                 let now = system_micros();
                 let mut calls: Vec<_> = jobs.iter_mut().map(|job| &mut job.call).collect();
                 calls.iter_mut().for_each(|call| call.at_us = call.at_us.or(Some(now)));

@@ -22,6 +22,8 @@ use crate::store::queue::{Job, Queue};
 
 /// Redis runs one batch while the node reads the last reply and packs the next.
 const CONNECTIONS: usize = 2;
+/// Few, so that Redis and the node are busy at the same time.
+const USUAL_LOAD: usize = 24;
 /// An idle connection is tested this often, so that an outage is known before a call meets it.
 const HEARTBEAT: Duration = Duration::from_millis(500);
 const RECONNECT_AFTER: Duration = Duration::from_millis(100);
@@ -137,7 +139,7 @@ impl Primary {
                 biased;
                 () = &mut retired => return Err(()),
                 () = &mut disconnected => return Ok(()),
-                jobs = self.queue.take() => jobs,
+                jobs = self.queue.take(USUAL_LOAD) => jobs,
                 () = &mut heartbeat => return Ok(()),
             };
             let now = Instant::now();
