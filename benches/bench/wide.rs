@@ -54,8 +54,8 @@ impl Wide {
         );
         add("Stream, 100,000 logs of 1, full", weir("limit = 1, window = '60s'"), stream());
         add(
-            "Stream, 5,000 logs of 30, turning over",
-            weir("limit = 30, window = '1s'"),
+            "Stream, 5,000 logs of 100, turning over",
+            weir("limit = 100, window = '1s'"),
             Load { keys: 5000, ..stream() },
         );
         add(
