@@ -1,5 +1,5 @@
 -- The least that a log of weighted entries asks of Redis for each admission: a read, an entry and
--- an expiry. It decides nothing, so it is a floor for any script that does.
+-- an expiry. It decides nothing, so it is a floor for any such log that does.
 local call, KEYS = redis.call, KEYS
 local time = call('TIME')
 local entry = struct.pack('>I7I5', time[1] * 1000000 + time[2], 1)
